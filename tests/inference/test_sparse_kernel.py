@@ -2,8 +2,9 @@ import numba
 import numpy as np
 import pytest
 
-from vocoder_tpu.inference import simd, sparse_kernel
+from vocoder_tpu.inference import sparse_kernel
 from vocoder_tpu.inference.sparse_weights import aligned_zeros, pack_matrix
+from vocoder_tpu.layers.native import simd
 from vocoder_tpu.models import wavegru_scan
 
 

@@ -7,24 +7,44 @@ import numpy as np
 import pytest
 
 from vocoder_tpu.layers.convolve import convolve
-from vocoder_tpu.layers.native.forward import TILES, native
+from vocoder_tpu.layers.edges import Edges
+from vocoder_tpu.layers.native import plan as planning
+from vocoder_tpu.layers.native.butterflies import TILES, TOOM_COOK_TAPS
+from vocoder_tpu.layers.native.forward import native
 from vocoder_tpu.layers.plain import plain
+from vocoder_tpu.layers.surround import Surround
 from vocoder_tpu.layers.sweep import Sweep
 from vocoder_tpu.layers.target import forward_only, lowering_for
 
 
-@pytest.mark.parametrize(("seed", "tile"), list(enumerate([0] * 8 + list(TILES))))
+@pytest.mark.parametrize(("seed", "tile"), list(enumerate([0, *TILES] * 8)))
 def test_equals_the_plain_form(seed, tile):
     rng = np.random.default_rng(seed)
-    taps, dilation = int(rng.integers(1, tile or 12)), int(rng.choice([1, 2, 3, 5, 12]))
+    taps = TOOM_COOK_TAPS if tile == TILES[0] else int(rng.integers(1, tile or 12))
+    dilation, batch = int(rng.choice([1, 2, 3, 5, 12])), int(rng.integers(1, 4))
     length = (taps - 1) * dilation + int(rng.choice([2, 37, 3001]))
     padding = int(rng.integers(-1, 4)), int(rng.integers(4))
-    inputs = rng.choice([16, 48, 64] if tile else [1, 8, 18, 80])
-    x = rng.normal(size=(rng.integers(1, 4), length, inputs)).astype("f")
-    kernel = rng.normal(size=(taps, inputs, rng.choice([1, 16, 18, 48, 128]))).astype("f")
+    inputs, features = map(int, rng.choice([1, 8, 16, 18, 48, 80], 2))
     sweep = Sweep(length, taps, 1, dilation, padding)
-    actual = np.asarray(jax.jit(native, static_argnums=(2, 3))(x, kernel, sweep, tile))
-    expected = np.asarray(plain(x, kernel, (1,), (padding,), (dilation,)))
+
+    def draw(*shape):
+        return rng.normal(size=shape).astype("f")
+
+    x, kernel = draw(batch, length, inputs), draw(taps, inputs, features)
+    # Clips that cover the window, end inside it, or miss it.
+    clip = tuple(np.sort(rng.integers(-length, 2 * length, (2, batch, 1)), axis=0))
+    choices = {
+        "slope": 0.1,
+        "edges": Edges(length - 2, "VALID", clip),
+        "bias": draw(features),
+        "skip": draw(batch, sweep.outputs + int(rng.integers(5)), features),
+    }
+    surround = Surround(**{name: x for name, x in choices.items() if rng.random() < 0.6})
+    plan = planning.make_plan(sweep, batch, inputs, features, tile)
+    actual = np.asarray(jax.jit(lambda x: native(x, kernel, surround, plan))(x))
+    expected = jax.jit(
+        lambda x: surround.after(plain(surround.before(x), kernel, (1,), (padding,), (dilation,)))
+    )(x)
     assert actual.shape == expected.shape
     assert np.linalg.norm(actual - expected) <= 1e-5 * np.linalg.norm(expected)
 

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import importlib
 import os
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,17 +16,16 @@ import jax
 from llvmlite import binding
 
 from vocoder_tpu.layers.native import TARGET
+from vocoder_tpu.sources import source_digest
 from vocoder_tpu.storage import write_whole
 
 
 @functools.cache
 def circumstances() -> str:
     """All that a trace depends on, beside its arguments."""
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    source = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     settings = sorted(item for item in os.environ.items() if item[0].startswith(("JAX", "NUMBA")))
     machine = jax.default_backend(), binding.get_host_cpu_features().flatten()
-    return repr((source, jax.__version__, settings, machine))
+    return repr((source_digest(), jax.__version__, settings, machine))
 
 
 class SavedTraces:
@@ -34,12 +34,14 @@ class SavedTraces:
     def __init__(self, function: Callable[..., Any], folder: Path) -> None:
         self._function, self._folder = function, folder
         self._programs: dict[Any, Callable[..., Any]] = {}
+        self._loading = threading.Lock()
 
     def __call__(self, static: Any, *arrays: Any) -> Any:
         leaves, tree = jax.tree.flatten(arrays)
         signature = static, tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        if signature not in self._programs:
-            self._programs[signature] = self._load(signature, leaves)
+        with self._loading:
+            if signature not in self._programs:
+                self._programs[signature] = self._load(signature, leaves)
         return jax.tree.unflatten(
             jax.tree.structure((arrays[1], 0)), self._programs[signature](*leaves)
         )

@@ -1,22 +1,17 @@
 """WaveGRU's sampling loop for one clip on one CPU core. `models/wavegru_scan.py` defines it."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
 from vocoder_tpu.audio.mu_law import CODE_VALUES, NUM_CODES, PRE_EMPHASIS
-from vocoder_tpu.inference import simd
-from vocoder_tpu.inference.simd import LANES, QUAD, load, load_quad, store
 from vocoder_tpu.inference.sparse_weights import BlockMatrix, SparseCell, aligned_zeros
+from vocoder_tpu.layers.native import simd
+from vocoder_tpu.layers.native.compiling import cached
+from vocoder_tpu.layers.native.simd import LANES, QUAD, load, load_quad, store
 
-
-def entry_point(function: Callable[..., None]) -> Callable[..., None]:
-    try:
-        return numba.njit(function, nogil=True, cache=True)
-    except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
-        return numba.njit(function, nogil=True)
+entry_point = cached(numba.njit, nogil=True)
 
 
 class Scratch(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vocoder_tpu.inference.simd import LANES, QUAD
+from vocoder_tpu.layers.native.simd import LANES, QUAD
 from vocoder_tpu.layers.norms import Params
 from vocoder_tpu.models.wavegru import WaveGru
 

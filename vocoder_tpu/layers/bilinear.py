@@ -39,10 +39,14 @@ def toom_cook(tile: int, taps: int) -> Bilinear:
 
 
 def fourier(tile: int, taps: int) -> Bilinear:
-    """The real DFT, with three real products for each complex one."""
+    """The real DFT, with three real products for each complex one.
+
+    The kernel takes the awkward factors, so the other two are a Hartley transform and a few sums.
+    """
     angles = 2 * np.pi / tile * np.outer(np.arange(1, tile // 2), np.arange(tile))
     cos, sin = np.cos(angles), np.sin(angles)
     real_bins = np.stack([np.ones(tile), (-1.0) ** np.arange(tile)])
-    evaluate = np.vstack([real_bins, cos, sin, cos + sin])
-    on_tile = np.vstack([real_bins, 2 * (cos - sin), -2 * (cos + sin), 2 * sin]) / tile
-    return Bilinear(on_tile, evaluate[:, :taps], evaluate[:, : tile - taps + 1].T)
+    on_tile = np.vstack([real_bins, cos + sin, cos - sin, 2 * cos])
+    on_kernel = np.vstack([real_bins, sin - cos, -cos - sin, cos]) / tile
+    merge = np.vstack([real_bins, cos - sin, cos + sin, 2 * cos]).T
+    return Bilinear(on_tile, on_kernel[:, :taps], merge[: tile - taps + 1])

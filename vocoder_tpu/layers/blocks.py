@@ -2,15 +2,11 @@
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 
 from vocoder_tpu.layers.conv import Conv
-from vocoder_tpu.layers.edges import Edges, crop
+from vocoder_tpu.layers.edges import Edges
 from vocoder_tpu.layers.sine import sine_squared
-
-
-def leaky_relu(x: jax.Array, slope: float = 0.1) -> jax.Array:
-    return jnp.where(x >= 0, x, slope * x)
+from vocoder_tpu.layers.surround import LEAK, Surround
 
 
 class Snake(nn.Module):
@@ -37,16 +33,17 @@ class ResidualBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, edges: Edges) -> jax.Array:
+        slope = 1.0 if self.snake else LEAK
         for branch, dilation in enumerate(self.dilations):
             y = x
             for layer, rate in enumerate((dilation, 1)[: self.depth]):
-                y = Snake(name=f"snake_{branch}_{layer}")(y) if self.snake else leaky_relu(y)
+                y = Snake(name=f"snake_{branch}_{layer}")(y) if self.snake else y
                 y = Conv(
                     x.shape[-1],
                     self.taps,
                     dilation=rate,
                     padding=edges.padding,
                     name=f"conv_{branch}_{layer}",
-                )(edges.mask(y))
-            x = crop(x, y.shape[1]) + y
+                )(y, Surround(slope, edges, skip=x if layer == self.depth - 1 else None))
+            x = y
         return x

@@ -10,8 +10,10 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from vocoder_tpu.layers.convolve import convolve
+from vocoder_tpu.layers.edges import Edges
 from vocoder_tpu.layers.norms import kernel_norm
 from vocoder_tpu.layers.plain import Padding
+from vocoder_tpu.layers.surround import BARE, Surround
 from vocoder_tpu.layers.target import true_precision
 
 Norm = Literal["weight", "spectral"] | None
@@ -42,10 +44,10 @@ def declare_kernel(
     return kernel
 
 
-def add_bias(layer: nn.Module, x: jax.Array) -> jax.Array:
+def declare_bias(layer: nn.Module, features: int) -> jax.Array:
     if layer.is_initializing():
-        layer.param("bias", nn.initializers.zeros, x.shape[-1:])
-    return x + layer.get_variable("params", "bias").astype(x.dtype)
+        layer.param("bias", nn.initializers.zeros, (features,))
+    return layer.get_variable("params", "bias")
 
 
 class Conv(nn.Module):
@@ -61,7 +63,7 @@ class Conv(nn.Module):
     use_bias: bool = True
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, surround: Surround = BARE) -> jax.Array:
         taps = (self.taps,) if isinstance(self.taps, int) else self.taps
         strides = (self.stride,) * len(taps) if isinstance(self.stride, int) else self.stride
         kernel = declare_kernel(self, (*taps, x.shape[-1] // self.groups, self.features), self.norm)
@@ -69,15 +71,16 @@ class Conv(nn.Module):
         if isinstance(padding, str):
             spans = [(size - 1) * self.dilation + 1 for size in taps]
             padding = tuple(jax.lax.padtype_to_pads(x.shape[1:-1], spans, strides, padding))
-        x = convolve(
+        bias = declare_bias(self, self.features) if self.use_bias else None
+        return convolve(
             x,
             kernel.astype(x.dtype),
             strides=strides,
             padding=padding,
             dilation=self.dilation,
             groups=self.groups,
+            surround=surround._replace(bias=bias),
         )
-        return add_bias(self, x) if self.use_bias else x
 
 
 class Upsample(nn.Module):
@@ -98,7 +101,7 @@ class Upsample(nn.Module):
         return -(-(taps - rate) // 2)
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, slope: float = 1.0, edges: Edges | None = None) -> jax.Array:
         batch, length, channels = x.shape
         kernel = declare_kernel(self, (self.taps, channels, self.features), "weight", gain_axis=1)
         steps = -(-self.taps // self.rate)
@@ -111,9 +114,10 @@ class Upsample(nn.Module):
         offset = (self.taps - self.rate) // 2
         first_row, skipped = divmod(offset + trim, self.rate)
         padding = (steps - 1 - first_row, -(-(offset - trim) // self.rate))
-        rows = convolve(x, phases, strides=(1,), padding=(padding,))
+        surround = Surround(slope, edges, jnp.tile(declare_bias(self, self.features), self.rate))
+        rows = convolve(x, phases, strides=(1,), padding=(padding,), surround=surround)
         samples = rows.reshape(batch, -1, self.features)
-        return add_bias(self, samples[:, skipped : skipped + length * self.rate - 2 * trim])
+        return samples[:, skipped : skipped + length * self.rate - 2 * trim]
 
 
 class RepeatConv(nn.Module):

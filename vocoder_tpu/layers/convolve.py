@@ -9,6 +9,7 @@ from vocoder_tpu.layers import cpu_costs
 from vocoder_tpu.layers.folded import folded
 from vocoder_tpu.layers.patches import patches
 from vocoder_tpu.layers.plain import Padding, plain
+from vocoder_tpu.layers.surround import BARE, Surround
 from vocoder_tpu.layers.sweep import Sweep
 from vocoder_tpu.layers.target import current_target, is_forward_only, true_precision
 from vocoder_tpu.layers.tiled import tiled
@@ -16,7 +17,7 @@ from vocoder_tpu.layers.tiled import tiled
 TPU_LANES = 128
 CPU_LANES = 32  # XLA's convolution nears its peak from this many output channels.
 SMALL = 2_000_000  # Multiplications. Below this, a form takes longer to compile than it saves.
-WORTH_NUMBA = 3_000_000
+WORTH_NUMBA = 200_000
 
 
 def convolve(
@@ -27,8 +28,29 @@ def convolve(
     padding: Padding,
     dilation: int = 1,
     groups: int = 1,
+    surround: Surround = BARE,
 ) -> jax.Array:
     """Cross-correlates (batch, *positions, in) with (*taps, in / groups, out)."""
+    may_be_native = is_forward_only() and current_target() == "cpu" and x.dtype == jnp.float32
+    if may_be_native and strides == (1,) and groups == 1:
+        sweep = Sweep(x.shape[1], len(kernel), 1, dilation, padding[0])
+        if len(x) * sweep.outputs * kernel.size >= WORTH_NUMBA:
+            from vocoder_tpu.layers.native import forward, plan  # Late, as Numba loads slowly.
+
+            return forward.native(
+                x, kernel, surround, plan.best_plan(sweep, len(x), *kernel.shape[1:])
+            )
+    return surround.after(in_xla(surround.before(x), kernel, strides, padding, dilation, groups))
+
+
+def in_xla(
+    x: jax.Array,
+    kernel: jax.Array,
+    strides: tuple[int, ...],
+    padding: Padding,
+    dilation: int,
+    groups: int,
+) -> jax.Array:
     target = current_target()
     foldable = max(strides[:-1], default=1) == 1 and (dilation == 1 or strides == (1,))
     if target in ("cpu", "tpu") and foldable:
@@ -48,14 +70,9 @@ def on_cpu(
     x: jax.Array, kernel: jax.Array, sweep: Sweep, groups: int, outer_padding: Padding
 ) -> jax.Array:
     inputs, features = kernel.shape[-2:]
-    if x.ndim == 3 and x.dtype == jnp.float32:
-        large = len(x) * sweep.outputs * kernel.size >= WORTH_NUMBA
-        if is_forward_only() and large and sweep.stride == groups == 1:
-            from vocoder_tpu.layers.native.forward import native  # Late, as Numba loads slowly.
-
-            return native(x, kernel, sweep)
-        if tile := cpu_costs.best_tile(sweep, len(x), inputs, features, groups):
-            return tiled(x, kernel, sweep, groups, tile)
+    may_tile = x.ndim == 3 and x.dtype == jnp.float32
+    if may_tile and (tile := cpu_costs.best_tile(sweep, len(x), inputs, features, groups)):
+        return tiled(x, kernel, sweep, groups, tile)
     if groups > 1:
         # XLA's gradient of a grouped convolution is several times slower than this.
         parts = zip(jnp.split(x, groups, -1), jnp.split(kernel, groups, -1))

@@ -31,8 +31,11 @@ class Edges:
         clip = self.clip and (self.clip[0] * rate, self.clip[1] * rate + extra)
         return Edges(self.length * rate + extra, self.padding, clip)
 
+    def origin(self, x: jax.Array) -> int:
+        return (x.shape[1] - self.length) // 2
+
     def positions(self, x: jax.Array) -> jax.Array:
-        return jnp.arange(x.shape[1]) - (x.shape[1] - self.length) // 2
+        return jnp.arange(x.shape[1]) - self.origin(x)
 
     def narrow(self, x: jax.Array, margin: int) -> jax.Array:
         """Drops the context beyond `margin` positions."""

@@ -9,8 +9,8 @@ from jax.typing import DTypeLike
 
 from vocoder_tpu.audio.stft import magnitudes, pad_samples
 from vocoder_tpu.errors import require, require_positive
-from vocoder_tpu.layers.blocks import leaky_relu
 from vocoder_tpu.layers.conv import Conv, Norm
+from vocoder_tpu.layers.surround import leaky_relu
 
 # One critic's output from every layer. The last holds its scores. The first axis is the batch,
 # or for a period critic each example's columns, side by side.

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from vocoder_tpu.errors import require, require_positive
-from vocoder_tpu.layers.blocks import ResidualBlock, leaky_relu
+from vocoder_tpu.layers.blocks import ResidualBlock
 from vocoder_tpu.layers.conv import Conv, Upsample
 from vocoder_tpu.layers.edges import Edges
+from vocoder_tpu.layers.surround import LEAK, Surround
 from vocoder_tpu.models.base import Window
 from vocoder_tpu.models.gan_model import GanModel
 from vocoder_tpu.models.hop import require_hop
@@ -83,7 +84,7 @@ class Generator(GanModel):
     def upsample(self, stage: int, x: jax.Array, edges: Edges) -> tuple[jax.Array, Edges]:
         rate, taps = self.upsample_rates[stage], self.upsample_kernels[stage]
         layer = Upsample(x.shape[-1] // 2, rate, taps, edges.padding, name=f"upsample_{stage}")
-        return layer(edges.mask(leaky_relu(x))), edges.upsampled(rate)
+        return layer(x, LEAK, edges), edges.upsampled(rate)
 
     @nn.nowrap
     def refine(self, stage: int, x: jax.Array, edges: Edges, margin: int) -> jax.Array:
@@ -100,8 +101,8 @@ class Generator(GanModel):
     @nn.nowrap
     def head(self, x: jax.Array, edges: Edges, features: int) -> jax.Array:
         """In float32: bfloat16's eight bits would be audible."""
-        x = edges.mask(leaky_relu(x.astype(jnp.float32), 0.01))
-        return Conv(features, OUTER_TAPS, padding=edges.padding, name="head")(x)
+        conv = Conv(features, OUTER_TAPS, padding=edges.padding, name="head")
+        return conv(x.astype(jnp.float32), Surround(0.01, edges))
 
     def __post_init__(self) -> None:
         rates, kernels = self.upsample_rates, self.upsample_kernels

@@ -1,7 +1,7 @@
-"""A convolution for synthesis on a CPU, written for Numba and called by XLA.
+"""A convolution layer for synthesis on a CPU, written for Numba and called by XLA.
 
-XLA's tiled form takes five passes over memory. Here a few tiles at a time go through all five while
-they are in one core's cache. Numba's disk cache watches only `handler.py`: touch it after an edit.
+XLA's tiled form takes five passes over memory, and the activation and the bias two more. Here a few
+tiles at a time go through all of them while they are in one core's cache.
 """
 
 TARGET = "vocoder_tpu_convolve"  # Its name in a program. Importing `handler` registers it.

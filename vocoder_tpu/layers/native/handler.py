@@ -3,19 +3,17 @@
 The offsets count 64-bit words into the structs of `xla/ffi/api/c_api.h`, which only ever grow.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import numba
 from llvmlite import binding
 
 from vocoder_tpu.layers.native import TARGET
-from vocoder_tpu.layers.native.kernel import BYTES, Buffers, Plan, convolve_rows, pack_panel
+from vocoder_tpu.layers.native.compiling import cached, inner
+from vocoder_tpu.layers.native.kernel import Buffers, Plan, convolve_rows, pack_panel
 from vocoder_tpu.layers.native.machine import (
     call,
     fetch_add,
-    inner,
+    floats,
     int32_reader,
     read,
     symbol,
@@ -32,14 +30,8 @@ NEXT, DONE, USERS, ITEMS, FRAME, THREADS, REQUEST, JOB_WORDS = 0, 1, 2, 3, 4, 5,
 
 malloc, free, yield_core = symbol("malloc"), symbol("free"), symbol("sched_yield")
 worker = symbol("vocoder_tpu_work")
+c_function = cached(numba.cfunc, "int64(int64)")
 read_plan = int32_reader(len(Plan._fields))
-
-
-def c_function(function: Callable[[int], int]) -> Any:
-    try:
-        return numba.cfunc("int64(int64)", cache=True)(function)
-    except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
-        return numba.cfunc("int64(int64)")(function)
 
 
 @inner
@@ -57,9 +49,18 @@ def data(buffers: int, index: int) -> int:
 @inner
 def unpack(frame: int) -> tuple[Plan, Buffers]:
     given, results = read(frame, ARGUMENTS), read(frame, RESULTS)
-    x, kernel = data(given, 1), data(given, 2)
-    on_tile, on_kernel, merge = data(given, 3), data(given, 4), data(given, 5)
-    buffers = Buffers(x, kernel, on_tile, on_kernel, merge, data(results, 0), data(results, 1))
+    buffers = Buffers(
+        starts=data(given, 1),
+        stops=data(given, 2),
+        slope=floats(data(given, 3), 0),
+        x=floats(data(given, 4), 0),
+        kernel=floats(data(given, 5), 0),
+        on_kernel=floats(data(given, 6), 0),
+        bias=floats(data(given, 7), 0),
+        skip=floats(data(given, 8), 0),
+        y=floats(data(results, 0), 0),
+        packed=floats(data(results, 1), 0),
+    )
     return Plan(*read_plan(data(given, 0))), buffers
 
 
@@ -71,9 +72,9 @@ def work(job: int) -> int:
         if item < plan.panels:
             pack_panel(plan, buffers, item)
         else:
-            scratch = scratch or call(malloc(0), BYTES * (plan.products + 1) * plan.slot + 64)
+            scratch = scratch or call(malloc(0), 4 * plan.scratch + 64)
             wait(job, plan.panels)
-            convolve_rows(plan, buffers, item - plan.panels, (scratch + 63) & -64)
+            convolve_rows(plan, buffers, item - plan.panels, floats((scratch + 63) & -64, 0))
         fetch_add(job, DONE, 1)
         item = fetch_add(job, NEXT, 1)
     call(free(0), scratch)

@@ -1,114 +1,138 @@
-"""The arithmetic, cut into items of work. Sizes and strides count floats."""
+"""The layer, cut into items of work. Sizes and steps count floats."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from vocoder_tpu.layers.native.machine import (
-    BLOCK_COLUMNS,
-    BLOCK_ROWS,
-    LANES,
-    block_product,
-    inner,
-)
+from vocoder_tpu.layers.native import butterflies
+from vocoder_tpu.layers.native.compiling import inner
+from vocoder_tpu.layers.native.machine import floats, int32_reader
+from vocoder_tpu.layers.native.products import BLOCK_COLUMNS, multiply
+from vocoder_tpu.layers.native.simd import LANES, load, store
 
-BYTES = 4
-wide_block, narrow_block = block_product(BLOCK_COLUMNS // LANES), block_product(1)
+read_int32 = int32_reader(1)
 
 
 class Plan(NamedTuple):
     length: int
+    before: int  # Padding.
+    origin: int  # The position of the input that `starts` and `stops` count from.
+    outputs: int
+    skip_length: int  # 0 for none.
     inputs: int
-    features: int  # A multiple of `LANES`. So is `inputs`, if there are tiles.
+    features: int
+    width: int  # The features, filled to whole vectors.
     taps: int
     dilation: int
     tile: int  # 0 for the direct form.
     products: int  # For each tile. In the direct form, the taps.
-    rows: int  # Of one example: tiles, or outputs in the direct form.
-    item_rows: int
+    run: int  # The outputs of one tile on each phase of the dilation. 1 in the direct form.
+    item_outputs: int  # Whole runs.
     panels: int  # The first items each pack `BLOCK_COLUMNS` features of the kernel.
     items: int
-    packed_stride: int
-    slot: int  # The scratch space for one product of an item.
+    packed_step: int  # From one product to the next.
+    positions: int  # The scratch space for an item's inputs or outputs, which comes first.
+    slot: int  # The scratch space for one product.
+    scratch: int
 
 
 class Buffers(NamedTuple):
-    x: int
-    kernel: int
-    on_tile: int
-    on_kernel: int
-    merge: int
-    y: int
-    packed: int  # (products, panels, inputs, the panel's features)
-
-
-Strided = tuple[int, int, int]  # An address, and the steps to the next row and the next tap.
-
-
-@inner
-def multiply(a: Strided, b: Strided, c: tuple[int, int], sizes: tuple[int, int, int, int]) -> None:
-    """c = the sum over taps of a @ b."""
-    rows, columns, depth, taps = sizes
-    for j in range(0, columns, BLOCK_COLUMNS):
-        for i in range(0, rows, BLOCK_ROWS):
-            left, right = a[0] + BYTES * i * a[1], b[0] + BYTES * j
-            to = c[0] + BYTES * (i * c[1] + j)
-            if columns - j >= BLOCK_COLUMNS:
-                wide_block(left, a[1], a[2], right, b[1], b[2], to, c[1], rows - i, taps, depth)
-            else:
-                narrow_block(left, a[1], a[2], right, b[1], b[2], to, c[1], rows - i, taps, depth)
+    starts: int  # The address of each example's first position that is not masked.
+    stops: int
+    slope: Any
+    x: Any
+    kernel: Any
+    on_kernel: Any
+    bias: Any
+    skip: Any
+    y: Any
+    packed: Any  # (products, panels, inputs, the panel's features)
 
 
 @inner
 def pack_panel(p: Plan, at: Buffers, panel: int) -> None:
     first = panel * BLOCK_COLUMNS
-    width = min(p.features - first, BLOCK_COLUMNS)
+    columns = min(p.width - first, BLOCK_COLUMNS)
     for i in range(p.inputs):
-        taps = (at.kernel + BYTES * (i * p.features + first), p.inputs * p.features, 0)
-        packed = (at.packed + BYTES * (first * p.inputs + i * width), p.packed_stride)
-        multiply((at.on_kernel, p.taps, 0), taps, packed, (p.products, width, p.taps, 1))
+        taps = (floats(at.kernel, i * p.width + first), p.inputs * p.width, 0)
+        packed = (floats(at.packed, first * p.inputs + i * columns), p.packed_step)
+        multiply((at.on_kernel, p.taps, 0), taps, packed, (p.products, columns, p.taps, 1))
 
 
 @inner
-def mix_channels(p: Plan, x: int, packed: int, y: int, rows: int, taps: int) -> None:
-    for first in range(0, p.features, BLOCK_COLUMNS):
-        width = min(p.features - first, BLOCK_COLUMNS)
+def gather(p: Plan, at: Buffers, example: int, first: int, count: int, to: Any) -> None:
+    """The activation of `count` positions of the input, with zeros for padding and the mask."""
+    start = max(read_int32(at.starts + 4 * example)[0] + p.origin, 0) - first
+    stop = min(read_int32(at.stops + 4 * example)[0] + p.origin, p.length) - first
+    start = min(max(start, 0), count) * p.inputs
+    stop = max(min(stop, count) * p.inputs, start)
+    x, slope = floats(at.x, (example * p.length + first) * p.inputs), at.slope[0]
+    for i in range(start):
+        to[i] = 0
+    for i in range(start, stop):
+        to[i] = x[i] if x[i] >= 0 else slope * x[i]
+    for i in range(stop, count * p.inputs + LANES):
+        to[i] = 0
+
+
+@inner
+def mix_channels(p: Plan, x: Any, packed: Any, y: Any, rows: int, taps: int) -> None:
+    for first in range(0, p.width, BLOCK_COLUMNS):
+        columns = min(p.width - first, BLOCK_COLUMNS)
         multiply(
             (x, p.inputs, p.dilation * p.inputs),
-            (packed + BYTES * first * p.inputs, width, p.packed_stride),
-            (y + BYTES * first, p.features),
-            (rows, width, p.inputs, taps),
+            (floats(packed, first * p.inputs), columns, p.packed_step),
+            (floats(y, first), p.width),
+            (rows, columns, p.inputs, taps),
         )
 
 
 @inner
-def convolve_rows(p: Plan, at: Buffers, item: int, scratch: int) -> None:
-    example, part = divmod(item, -(-p.rows // p.item_rows))
-    first = part * p.item_rows
-    rows, outputs = min(p.item_rows, p.rows - first), p.length - (p.taps - 1) * p.dilation
-    x = at.x + BYTES * example * p.length * p.inputs
-    y = at.y + BYTES * example * outputs * p.features
-    if not p.tile:
-        x, y = x + BYTES * first * p.inputs, y + BYTES * first * p.features
-        mix_channels(p, x, at.packed, y, rows, p.taps)
-        return
+def convolve_tiles(p: Plan, packed: Any, x: Any, slots: Any, runs: int) -> None:
+    """In place. The phases of a dilation lie side by side, so they pass for more channels.
 
-    # A tile at the end is cut short, which is the same as padding it with zeros.
-    size, step = p.tile - p.taps + 1, p.dilation
-    for row in range(rows):
-        start = (first + row) // step * size * step + (first + row) % step
-        multiply(
-            (at.on_tile, p.tile, 0),
-            (x + BYTES * start * p.inputs, step * p.inputs, 0),
-            (scratch + BYTES * (p.slot + row * p.inputs), p.slot),
-            (p.products, p.inputs, min(p.tile, -((start - p.length) // step)), 1),
-        )
+    Whatever a run writes beyond its own end, the next one writes over.
+    """
+    step = p.dilation * p.inputs
+    for run in range(runs):
+        source, to = floats(x, run * p.run * p.inputs), floats(slots, p.slot + run * step)
+        for j in range(0, step, LANES):
+            butterflies.on_tile(p.tile, floats(source, j), step, floats(to, j), p.slot)
     for i in range(p.products):  # Each result takes the slot that the product before has left.
-        slot, packed = scratch + BYTES * i * p.slot, at.packed + BYTES * i * p.packed_stride
-        mix_channels(p, slot + BYTES * p.slot, packed, slot, rows, 1)
-    for row in range(rows):
-        start = (first + row) // step * size * step + (first + row) % step
-        multiply(
-            (at.merge, p.products, 0),
-            (scratch + BYTES * row * p.features, p.slot, 0),
-            (y + BYTES * start * p.features, step * p.features),
-            (min(size, -((start - outputs) // step)), p.features, p.products, 1),
-        )
+        slot, weights = floats(slots, i * p.slot), floats(packed, i * p.packed_step)
+        mix_channels(p, floats(slot, p.slot), weights, slot, runs * p.dilation, 1)
+    step = p.dilation * p.width
+    for run in range(runs):
+        source, to = floats(slots, run * step), floats(x, run * p.run * p.width)
+        for j in range(0, step, LANES):
+            butterflies.merge(p.tile, floats(source, j), p.slot, floats(to, j), step)
+
+
+@inner
+def scatter(p: Plan, at: Buffers, example: int, first: int, count: int, sums: Any) -> None:
+    """Adds the bias and the skip to `count` positions of the output."""
+    y = floats(at.y, (example * p.outputs + first) * p.features)
+    middle = example * p.skip_length + (p.skip_length - p.outputs) // 2
+    skip = floats(at.skip, (middle + first) * p.features)
+    # Lanes beyond the features spill into later rows, so the last few rows cannot use vectors.
+    whole, row, j = max(count + 1 - -(-p.width // p.features), 0), 0, 0
+    for i in range(0, whole * p.width, LANES):
+        total = load(sums, i) + load(at.bias, j)
+        store(y, row + j, total + load(skip, row + j) if p.skip_length else total)
+        row, j = (row, j + LANES) if j + LANES < p.width else (row + p.features, 0)
+    for i in range(whole * p.features, count * p.features):
+        row, j = divmod(i, p.features)
+        value = sums[row * p.width + j] + at.bias[j]
+        y[i] = value + skip[i] if p.skip_length else value
+
+
+@inner
+def convolve_rows(p: Plan, at: Buffers, item: int, scratch: Any) -> None:
+    example, part = divmod(item, -(-p.outputs // p.item_outputs))
+    first, slots = part * p.item_outputs, floats(scratch, p.positions)
+    count = min(p.item_outputs, p.outputs - first)
+    runs = -(-count // p.run)
+    gather(p, at, example, first - p.before, runs * p.run + (p.taps - 1) * p.dilation, scratch)
+    if p.tile:
+        convolve_tiles(p, at.packed, scratch, slots, runs)
+    else:
+        mix_channels(p, scratch, at.packed, slots, count, p.taps)
+    scatter(p, at, example, first, count, scratch if p.tile else slots)

@@ -1,8 +1,7 @@
 """A vector of 16 floats for Numba, which LLVM maps to AVX-512, AVX2 or NEON registers.
 
 Vectors take `+ - * /`, with each other or with numbers. Offsets count floats from an array's
-start, and nothing checks them. Numba's disk cache does not watch this file: after changing it,
-touch `sparse_kernel.py`.
+start, and nothing checks them.
 """
 
 import math
@@ -12,8 +11,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from vocoder_tpu.layers.native.compiling import instruction
 
 LANES = 16
 QUAD = 4
@@ -29,45 +29,26 @@ VECTOR = Vector("float32x16")
 register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
 
 
-def _instruction(result: types.Type) -> Callable[[Callable[..., Any]], Any]:
-    """Makes `emit(builder, *operands)` callable from Numba. An array arrives as its address."""
-
-    def declare(emit: Callable[..., Any]) -> Any:
-        def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-            def operand(kind: types.Type, value: ir.Value) -> ir.Value:
-                if isinstance(kind, types.Array):
-                    return context.make_array(kind)(context, builder, value).data
-                if isinstance(kind, types.Number):
-                    wanted = types.intp if isinstance(kind, types.Integer) else types.float32
-                    return context.cast(builder, value, kind, wanted)
-                return value
-
-            operands = map(operand, signature.args[0], cgutils.unpack_tuple(builder, values[0]))
-            value = emit(builder, *operands)
-            return context.get_dummy_value() if result is types.none else value
-
-        def typed(context: Any, *operands: types.Type) -> Any:
-            return result(types.StarArgTuple.from_types(operands)), generate
-
-        return intrinsic(typed)
-
-    return declare
-
-
 def _shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, lanes: Any) -> ir.Value:
     return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
 
 
-def _spread(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+def spread(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     if x.type == FLOATS:
         return x
     first = builder.insert_element(FLOATS(ir.Undefined), x, ir.IntType(32)(0))
     return _shuffle(builder, first, first, [0] * LANES)
 
 
-def _address(builder: ir.IRBuilder, array: ir.Value, offset: ir.Value, lanes: int) -> ir.Value:
+def vector_at(
+    builder: ir.IRBuilder, array: ir.Value, offset: ir.Value, lanes: int = LANES
+) -> ir.Value:
     pointer = ir.VectorType(ir.FloatType(), lanes).as_pointer()
     return builder.bitcast(builder.gep(array, [offset]), pointer)
+
+
+def multiply_add(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+    return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
 
 
 def _larger(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
@@ -83,7 +64,7 @@ def _reduce(builder: ir.IRBuilder, x: ir.Value, combine: Callable[..., ir.Value]
 def _define_operator(function: Callable[[Any, Any], Any], name: str) -> None:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         a, b = (
-            x if kind == VECTOR else _spread(builder, context.cast(builder, x, kind, types.float32))
+            x if kind == VECTOR else spread(builder, context.cast(builder, x, kind, types.float32))
             for kind, x in zip(signature.args, values)
         )
         # A product may fuse with a sum, but nothing is reordered: `exp` relies on that.
@@ -100,58 +81,58 @@ _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 
 
-@_instruction(VECTOR)
+@instruction(VECTOR)
 def full(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-    return _spread(builder, value)
+    return spread(builder, value)
 
 
-@_instruction(VECTOR)
+@instruction(VECTOR)
 def load(builder: ir.IRBuilder, array: ir.Value, offset: ir.Value) -> ir.Value:
-    return builder.load(_address(builder, array, offset, LANES), align=4)
+    return builder.load(vector_at(builder, array, offset), align=4)
 
 
-@_instruction(types.none)
+@instruction()
 def store(builder: ir.IRBuilder, array: ir.Value, offset: ir.Value, x: ir.Value) -> None:
-    builder.store(x, _address(builder, array, offset, LANES), align=4)
+    builder.store(x, vector_at(builder, array, offset), align=4)
 
 
-@_instruction(VECTOR)
+@instruction(VECTOR)
 def load_quad(builder: ir.IRBuilder, array: ir.Value, offset: ir.Value) -> ir.Value:
     """Four floats, four times over."""
-    quad = builder.load(_address(builder, array, offset, QUAD), align=4)
+    quad = builder.load(vector_at(builder, array, offset, QUAD), align=4)
     return _shuffle(builder, quad, quad, [*range(QUAD)] * QUAD)
 
 
-@_instruction(types.none)
+@instruction()
 def store_quads(builder: ir.IRBuilder, array: ir.Value, x: ir.Value, *offsets: ir.Value) -> None:
     """Each quarter of `x`, at its own offset."""
     for i, offset in enumerate(offsets):
         quad = _shuffle(builder, x, x, range(QUAD * i, QUAD * (i + 1)))
-        builder.store(quad, _address(builder, array, offset, QUAD), align=4)
+        builder.store(quad, vector_at(builder, array, offset, QUAD), align=4)
 
 
-@_instruction(VECTOR)
+@instruction(VECTOR)
 def add_pairs(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     """The sums of neighbouring lanes: eight from `a`, then eight from `b`."""
     return builder.fadd(*(_shuffle(builder, a, b, range(i, 2 * LANES, 2)) for i in (0, 1)))
 
 
-@_instruction(VECTOR)
+@instruction(VECTOR)
 def maximum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
-    return _larger(builder, a, _spread(builder, b))
+    return _larger(builder, a, spread(builder, b))
 
 
-@_instruction(types.float32)
+@instruction(types.float32)
 def largest(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return _reduce(builder, x, _larger)
 
 
-@_instruction(types.float32)
+@instruction(types.float32)
 def total(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return _reduce(builder, x, ir.IRBuilder.fadd)
 
 
-@_instruction(VECTOR)
+@instruction(VECTOR)
 def exp(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """To float32 rounding from -87 to 88, and exactly 0 below -88.
 
@@ -161,18 +142,15 @@ def exp(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     def constant(value: float) -> ir.Value:
         return FLOATS([value] * LANES)
 
-    def multiply_add(a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
-        return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
-
     x = _larger(builder, x, constant(-88.0))
     # Adding this rounds to an integer, and leaves the exponent of `2 ** n` in the low bits.
     rounder = constant(1.5 * 2**23 + 127)
-    rounded = multiply_add(x, constant(1 / math.log(2)), rounder)
+    rounded = multiply_add(builder, x, constant(1 / math.log(2)), rounder)
     n = builder.fsub(rounded, rounder)
     for part in (355 / 512, math.log(2) - 355 / 512):  # The first product is exact.
-        x = multiply_add(n, constant(-part), x)
+        x = multiply_add(builder, n, constant(-part), x)
     series = constant(1 / math.factorial(7))
     for power in reversed(range(7)):
-        series = multiply_add(series, x, constant(1 / math.factorial(power)))
+        series = multiply_add(builder, series, x, constant(1 / math.factorial(power)))
     scale = builder.shl(builder.bitcast(rounded, INTEGERS), INTEGERS([23] * LANES))
     return builder.fmul(series, builder.bitcast(scale, FLOATS))
