@@ -135,7 +135,7 @@ def test_f0_lines_up_with_the_audio_across_pieces(tmp_path):
 
 
 def test_memory_does_not_follow_a_recordings_length(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    monkeypatch.setattr("vocoder_tpu.parallel.usable_cores", lambda: 1)
 
     def peak(minutes):
         write(

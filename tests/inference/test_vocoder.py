@@ -84,6 +84,16 @@ def test_a_batch_gives_what_each_clip_gives_alone(name):
         np.testing.assert_allclose(audio, small(name)(mel), atol=2e-4)
 
 
+@pytest.mark.parametrize("cores", [1, 3, 64])
+@pytest.mark.parametrize("name", ["hifigan_padded", "hift"])
+def test_the_audio_does_not_depend_on_the_cores(name, cores, monkeypatch):
+    mel = random_mel(1001)
+    expected = small(name)(mel)
+    monkeypatch.setattr("vocoder_tpu.inference.renderer.usable_cores", lambda: cores)
+    vocoder = Vocoder(MODELS[name], random_params(MODELS[name]))
+    np.testing.assert_allclose(vocoder(mel), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("name", ["hift", "wavegru"])
 def test_the_seed_fixes_the_noise(name):
     first, again, other = (small(name)(random_mel(6), seed) for seed in (1, 1, 2))
@@ -106,7 +116,7 @@ def test_working_memory_does_not_grow_with_length():
         tracemalloc.stop()
         return peak - audio.nbytes
 
-    overhead(1024)
+    small("hifigan").warm_up()
     assert overhead(60 * 1024) < overhead(1024) + 200_000
 
 

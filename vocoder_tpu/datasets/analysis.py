@@ -17,10 +17,10 @@ from vocoder_tpu.audio.pitch import track_pitch
 from vocoder_tpu.audio.slicing import padded_slice
 from vocoder_tpu.datasets.batch import Batch
 from vocoder_tpu.datasets.paired_mels import PairedMels
-from vocoder_tpu.datasets.parallel import map_ahead
 from vocoder_tpu.datasets.source import Recording, Source
 from vocoder_tpu.datasets.store import BLOCK_FRAMES, Index, serialize
 from vocoder_tpu.errors import name_some, require
+from vocoder_tpu.parallel import map_ahead
 
 PIECE_FRAMES = 32 * BLOCK_FRAMES
 PITCH_MARGIN_FRAMES = 16

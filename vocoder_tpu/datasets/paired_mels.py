@@ -10,8 +10,8 @@ from vocoder_tpu.audio.files import UnusableAudio, open_audio
 from vocoder_tpu.audio.mel import MelSpec, log_mel
 from vocoder_tpu.audio.slicing import padded_slice
 from vocoder_tpu.datasets.folder import FoundFile, find_files
-from vocoder_tpu.datasets.parallel import map_ahead
 from vocoder_tpu.errors import Refusal, name_some, require
+from vocoder_tpu.parallel import map_ahead
 from vocoder_tpu.storage import PathLike
 
 COMPARED_FRAMES = 1000

@@ -13,13 +13,17 @@ from vocoder_tpu.layers.norms import Params
 from vocoder_tpu.layers.target import forward_only
 from vocoder_tpu.models.base import VocoderModel, Window
 from vocoder_tpu.models.wavegru import WaveGru
+from vocoder_tpu.parallel import usable_cores
 from vocoder_tpu.storage import is_remote
+
+MAX_THREADS = 16
 
 
 class Renderer(Protocol):
     model: VocoderModel
     window_sizes: tuple[int, ...]  # In frames, without context, ascending.
     max_clips: int  # In one window.
+    max_windows: int  # At once, each on a thread. More than one only if there is no carry.
 
     def start(self, clips: int) -> Any:
         """The carry for a first window."""
@@ -49,8 +53,11 @@ class JaxRenderer:
     def __init__(self, model: VocoderModel, params: Params) -> None:
         on_cpu = jax.default_backend() == "cpu"
         self.model = model
-        self.window_sizes: tuple[int, ...] = (8, 32, 64, 96, 128) if on_cpu else (8, 64, 512)
+        self.window_sizes: tuple[int, ...] = (8, 24, 48, 96, 144) if on_cpu else (8, 64, 512)
         self.max_clips = 2 if on_cpu else 16
+        # Cores that share out each layer of one window spend half their time trading activations.
+        forgets = not jax.tree.leaves(jax.eval_shape(lambda: model.initial_carry(1)))
+        self.max_windows = min(usable_cores(), MAX_THREADS) if on_cpu and forgets else 1
         self._params = jax.device_put(params)
         self._program = window_program(jax.config.values["jax_compilation_cache_dir"])
 

@@ -23,7 +23,7 @@ class ScanForBigBatches:
         self.model: VocoderModel = kernel.model
         # Short, since the scan holds the drives of a whole window.
         self.window_sizes: tuple[int, ...] = (SHORT_PART, SHORT_PART + LONG_PART)
-        self.max_clips = MAX_SCAN_CLIPS
+        self.max_clips, self.max_windows = MAX_SCAN_CLIPS, 1
         self._kernel, self._scan = kernel, scan
 
     def start(self, clips: int) -> Any:

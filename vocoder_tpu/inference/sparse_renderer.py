@@ -1,7 +1,6 @@
 """WaveGRU on a CPU: JAX makes the conditioning, a part ahead of the kernel that samples from it."""
 
 import functools
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -11,14 +10,15 @@ import numpy as np
 
 from vocoder_tpu.audio.mu_law import NUM_CODES, START_CODE
 from vocoder_tpu.inference import sparse_kernel
+from vocoder_tpu.inference.renderer import MAX_THREADS
 from vocoder_tpu.inference.sparse_weights import aligned_zeros, pack_cell, whole_vectors
 from vocoder_tpu.layers.norms import Params
 from vocoder_tpu.models.base import VocoderModel, Window
 from vocoder_tpu.models.wavegru import WaveGru
+from vocoder_tpu.parallel import usable_cores
 
 # Frames conditioned at once. The kernel waits for the first part, so that one is short.
 SHORT_PART, LONG_PART = 8, 24
-MAX_THREADS = 16
 
 
 class ClipCarry(NamedTuple):
@@ -31,10 +31,6 @@ class Part(NamedTuple):
     frames: int  # The arrays may cover more.
     conditioning: jax.Array
     noise: jax.Array
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def bind_weights(function: Callable[[Window], Any]) -> Callable[[Window], Any]:
@@ -66,6 +62,7 @@ class SparseRenderer:
         self.window_sizes: tuple[int, ...] = (SHORT_PART + 16 * LONG_PART,)
         # Rounded down to a power of two, since batches are filled to one.
         self.max_clips = min(1 << (usable_cores().bit_length() - 1), MAX_THREADS)
+        self.max_windows = 1
         self._repeat = model.upsample_rates[-1]
         self._cell = pack_cell(model, params)
         self._width = len(self._cell.hidden_bias)

@@ -9,6 +9,9 @@ from vocoder_tpu.audio.mel import SILENCE
 from vocoder_tpu.audio.slicing import padded_slice
 from vocoder_tpu.inference.renderer import Renderer
 from vocoder_tpu.models.base import Window
+from vocoder_tpu.parallel import map_ahead
+
+LEAST_SHARE = 24  # Frames. A shorter window would be mostly context.
 
 
 @dataclasses.dataclass
@@ -41,25 +44,36 @@ class Cursor:
 
     def advance(self, clips: Sequence[Frames], stop: int) -> Iterator[np.ndarray]:
         """Yields (clips, samples) pieces of audio, up to frame `stop`."""
-        sizes, hop = self._renderer.window_sizes, self._renderer.model.mel_spec.hop_length
-        while self.position < stop:
-            count = min(stop - self.position, sizes[-1])
-            size = next(size for size in sizes if size >= count)
-            self._carry, audio = self._renderer.render(self._carry, self._cut(clips, size, count))
-            self.position += count
-            yield audio[:, : count * hop]
+        longest, abreast = self._renderer.window_sizes[-1], self._renderer.max_windows
+        rounds, rest = divmod(max(stop - self.position, 0), abreast * longest)
+        share = min(max(-(-rest // abreast), LEAST_SHARE), longest)
+        last_round = [min(share, rest - done) for done in range(0, rest, share)]
+        return self.render(clips, [longest] * (rounds * abreast) + last_round)
 
-    def _cut(self, clips: Sequence[Frames], size: int, count: int) -> Window:
+    def render(self, clips: Sequence[Frames], counts: Sequence[int]) -> Iterator[np.ndarray]:
+        """Yields a piece for each count of frames."""
+        windows = (self._cut(clips, count) for count in counts)
+        threads = min(self._renderer.max_windows, len(counts))
+        if threads > 1:
+            return map_ahead(self._render_one, windows, threads)
+        return map(self._render_one, windows)
+
+    def _render_one(self, window: Window) -> np.ndarray:
+        self._carry, audio = self._renderer.render(self._carry, window)
+        return audio[:, : window.count[0] * self._renderer.model.mel_spec.hop_length]
+
+    def _cut(self, clips: Sequence[Frames], count: int) -> Window:
+        """The next window, which moves the cursor on."""
+        position, self.position = self.position, self.position + count
+        size = next(size for size in self._renderer.window_sizes if size >= count)
         context = self._renderer.model.context_frames
-        first, length = self.position - context, size + 2 * context
+        first, length = position - context, size + 2 * context
         mels = [padded_slice(clip.mel, first - clip.start, length, SILENCE) for clip in clips]
         f0s = [padded_slice(c.f0, first - c.start, length) for c in clips if c.f0 is not None]
         return Window(
             mel=np.stack(mels),
-            position=np.full(len(clips), self.position, np.int32),
-            remaining=np.array(
-                [max(clip.stop - self.position, -length) for clip in clips], np.int32
-            ),
+            position=np.full(len(clips), position, np.int32),
+            remaining=np.array([max(clip.stop - position, -length) for clip in clips], np.int32),
             count=np.full(len(clips), count, np.int32),
             seed=self._seeds,
             f0=np.stack(f0s) if f0s else None,

@@ -10,9 +10,15 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Threads are enough: decoding, resampling, FFTs and pitch tracking all release the GIL."""
-    threads = os.cpu_count() or 1
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
+) -> Iterator[Result]:
+    """Threads are enough: decoding, resampling, FFTs, pitch tracking and XLA release the GIL."""
+    threads = threads or usable_cores()
     pending: collections.deque[Future[Result]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
