@@ -2,10 +2,12 @@
 
 import argparse
 import errno
+import gc
 import importlib
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from vocoder_tpu.errors import BucketFailure, Refusal, tell
 
@@ -90,12 +92,22 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(others, argparse.Namespace(overrides=overrides))
 
 
+def import_quickly(module: str) -> ModuleType:
+    """Imports make many objects and little garbage, so collecting meanwhile is a waste."""
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def run(argv: Sequence[str]) -> int:
     """Runs a command, and returns its exit code."""
     flags = parse(argv)
     module = {"prepare": "train", "import": "convert", "export": "convert"}.get(flags.command)
     try:
-        commands = importlib.import_module(f"{__package__}.{module or flags.command}")
+        commands = import_quickly(f"{__package__}.{module or flags.command}")
         getattr(commands, f"run_{flags.command}")(flags)
     except (Refusal, BucketFailure) as refusal:
         tell(f"error: {refusal}")
