@@ -66,9 +66,9 @@ def test_sampling_is_conditioned_on_the_same_samples_as_training(small):
 
 def test_the_written_gradient_of_the_scan_matches_autodiff():
     rng = np.random.default_rng(0)
-    gates, candidate, drives, probe = (
+    gates, candidate, *drives, probe = (
         jnp.asarray(rng.normal(size=shape) / 2, "f")
-        for shape in [(6, 12), (6, 6), (9, 2, 18), (9, 2, 6)]
+        for shape in [(6, 12), (6, 6), (3, 2, 18), (9, 2, 4), (4, 18), (9, 2, 6)]
     )
 
     def literal(weights, drives):
@@ -76,10 +76,13 @@ def test_the_written_gradient_of_the_scan_matches_autodiff():
             z, r = jnp.split(jax.nn.sigmoid(x[:, :12] + h @ weights.gates), 2, axis=1)
             return ((1 - z) * h + z * jnp.tanh(x[:, 12:] + (r * h) @ weights.candidate),) * 2
 
-        return jax.lax.scan(step, jnp.zeros((2, 6)), drives)[1]
+        summed = jnp.repeat(drives.of_mel, 3, axis=0) + drives.embedded @ drives.on_embedded
+        return jax.lax.scan(step, jnp.zeros((2, 6)), summed)[1]
 
     ours, expected = (
-        jax.vjp(unroll, wavegru_scan.Recurrent(gates, candidate), drives)[1](probe)
+        jax.vjp(unroll, wavegru_scan.Recurrent(gates, candidate), wavegru_scan.Drives(*drives))[1](
+            probe
+        )
         for unroll in (wavegru_scan.unroll, literal)
     )
     jax.tree.map(lambda a, b: recorded.assert_close(a, b, 1e-5), ours, expected)

@@ -76,6 +76,7 @@ def test_both_checks_can_fail(monkeypatch):
 
         return lambda f: spread_over(mesh)(lambda shared, *xs: f(shared, *map(first_share, xs)))
 
+    on_one_device("wavegru")  # Before the fault is put in.
     spread_over = meshes.spread_over
     monkeypatch.setattr(meshes, "spread_over", faulty_spread)
     sharded = ShardedTask(tiny_task("wavegru"), meshes.make_mesh(8, 1), 0)

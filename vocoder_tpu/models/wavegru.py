@@ -129,9 +129,11 @@ class WaveGru(VocoderModel):
 
         `mel` has `slice_context` more frames on each side than `codes` covers.
         """
-        drives = jnp.repeat(self.mel_drives(self.condition(mel)), self.upsample_rates[-1], axis=0)
-        codes = codes[:, self.first_sample - 1 : self.first_sample + len(drives)].T
-        drives += dense(self.embedding[codes[:-1]], self.cell_rows(0, self.embed_dim), self.dtype)
+        of_mel = self.mel_drives(self.condition(mel))
+        steps = len(of_mel) * self.upsample_rates[-1]
+        codes = codes[:, self.first_sample - 1 : self.first_sample + steps].T
+        embedded, on_embedded = self.embedding[codes[:-1]], self.cell_rows(0, self.embed_dim)
+        drives = wavegru_scan.Drives(of_mel, embedded, on_embedded)
         weights = self.cell_weights()
         return weights.logits(wavegru_scan.unroll(weights.recurrent, drives)), codes[1:]
 

@@ -2,8 +2,8 @@
 
     z, r = sigmoid(W [x, h]);  c = tanh(U [x, r * h]);  h = (1 - z) h + z c
 
-What `x` adds to z, r and c is called the drive. It does not depend on the state, so it is
-computed outside the scans, for all steps at once.
+What `x` adds to z, r and c is called the drive. The mel's part of it is computed outside the scans,
+once for each group of samples.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 
 from vocoder_tpu.layers.conv import dense
-from vocoder_tpu.layers.target import true_precision
 
 
 class Recurrent(NamedTuple):
@@ -40,22 +39,37 @@ def advance(weights: Recurrent, state: jax.Array, drive: jax.Array) -> tuple[jax
 
 Pair = tuple[jax.Array, jax.Array]
 Carry = Pair  # The state, and the last code.
-Trace = tuple[Recurrent, jax.Array, Gates]
 
 
-def _unroll_forward(weights: Recurrent, drives: jax.Array) -> tuple[jax.Array, Trace]:
-    def step(state: jax.Array, drive: jax.Array) -> tuple[jax.Array, tuple[jax.Array, Gates]]:
+class Drives(NamedTuple):
+    """The parts of every step's drive. Summed beforehand, they would be a step's largest array."""
+
+    of_mel: jax.Array  # (groups, batch, 3 * rnn_dim): the steps of a group share one.
+    embedded: jax.Array  # (steps, batch, embed_dim)
+    on_embedded: jax.Array  # (embed_dim, 3 * rnn_dim)
+
+
+Trace = tuple[Recurrent, Drives, jax.Array, Gates]
+
+
+def _unroll_forward(weights: Recurrent, drives: Drives) -> tuple[jax.Array, Trace]:
+    steps, batch, _ = drives.embedded.shape
+
+    def step(state: jax.Array, inputs: Pair) -> tuple[jax.Array, tuple[jax.Array, Gates]]:
+        group, embedded = inputs
+        drive = drives.of_mel[group] + dense(embedded, drives.on_embedded, weights.gates.dtype)
         state, gates = advance(weights, state, drive)
         return state, (state, gates)
 
-    start = jnp.zeros((drives.shape[1], len(weights.candidate)), jnp.float32)
-    states, gates = jax.lax.scan(step, start, drives)[1]
-    return states, (weights, states, gates)
+    start = jnp.zeros((batch, len(weights.candidate)), jnp.float32)
+    groups = jnp.arange(steps) // (steps // len(drives.of_mel))
+    states, gates = jax.lax.scan(step, start, (groups, drives.embedded))[1]
+    return states, (weights, drives, states, gates)
 
 
-def _unroll_backward(trace: Trace, d_states: jax.Array) -> tuple[Recurrent, jax.Array]:
-    """Autodiff would add to the weights' gradients at every step. Here they are two products."""
-    weights, states, gates = trace
+def _unroll_backward(trace: Trace, d_states: jax.Array) -> tuple[Recurrent, Drives]:
+    """Autodiff would add to the weights' gradients at every step. Here each is one product."""
+    weights, drives, states, gates = trace
     dtype = weights.gates.dtype
     before = jnp.pad(states[:-1], [(1, 0), (0, 0), (0, 0)])
     gates_back, candidate_back = weights.gates.T, weights.candidate.T
@@ -76,16 +90,23 @@ def _unroll_backward(trace: Trace, d_states: jax.Array) -> tuple[Recurrent, jax.
     d_gates, d_c = jax.lax.scan(step, jnp.zeros_like(states[0]), inputs, reverse=True)[1]
 
     def outer(x: jax.Array, d_y: jax.Array) -> jax.Array:
-        with true_precision(dtype):
-            return jnp.einsum("tbi,tbo->io", x.astype(dtype), d_y.astype(dtype))
+        return dense(x.reshape(-1, x.shape[-1]).T, d_y.reshape(-1, d_y.shape[-1]), dtype)
 
-    d_weights = Recurrent(outer(before, d_gates), outer(gates.r * before, d_c))
-    return d_weights, jnp.concatenate([d_gates, d_c], axis=-1)
+    def by_group(d_y: jax.Array) -> jax.Array:
+        return d_y.reshape(len(drives.of_mel), -1, *d_y.shape[1:]).sum(1)
+
+    d_weights = outer(before, d_gates), outer(gates.r * before, d_c)
+    from_gates, from_c = jnp.split(drives.on_embedded.T, [len(gates_back)])
+    return Recurrent(*(d.astype(dtype) for d in d_weights)), Drives(
+        of_mel=jnp.concatenate([by_group(d_gates), by_group(d_c)], axis=-1),
+        embedded=dense(d_gates, from_gates, dtype) + dense(d_c, from_c, dtype),
+        on_embedded=jnp.hstack([outer(drives.embedded, d_gates), outer(drives.embedded, d_c)]),
+    )
 
 
 @jax.custom_vjp
-def unroll(weights: Recurrent, drives: jax.Array) -> jax.Array:
-    """(steps, batch, 3 * rnn_dim) drives -> (steps, batch, rnn_dim) states, starting from zero."""
+def unroll(weights: Recurrent, drives: Drives) -> jax.Array:
+    """The (steps, batch, rnn_dim) states, starting from zero."""
     return _unroll_forward(weights, drives)[0]
 
 
