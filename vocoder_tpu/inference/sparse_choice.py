@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from vocoder_tpu.inference.renderer import JaxRenderer, Renderer
-from vocoder_tpu.inference.sparse_renderer import LONG_PART, SHORT_PART, SparseRenderer
+from vocoder_tpu.inference.sparse_renderer import PART, SparseRenderer
 from vocoder_tpu.layers.norms import Params
 from vocoder_tpu.models.base import VocoderModel, Window
 from vocoder_tpu.models.wavegru import WaveGru
@@ -22,7 +22,7 @@ class ScanForBigBatches:
     def __init__(self, kernel: SparseRenderer, scan: JaxRenderer) -> None:
         self.model: VocoderModel = kernel.model
         # Short, since the scan holds the drives of a whole window.
-        self.window_sizes: tuple[int, ...] = (SHORT_PART, SHORT_PART + LONG_PART)
+        self.window_sizes: tuple[int, ...] = (PART, 2 * PART)
         self.max_clips, self.max_windows = MAX_SCAN_CLIPS, 1
         self._kernel, self._scan = kernel, scan
 

@@ -17,8 +17,8 @@ from vocoder_tpu.models.base import VocoderModel, Window
 from vocoder_tpu.models.wavegru import WaveGru
 from vocoder_tpu.parallel import usable_cores
 
-# Frames conditioned at once. The kernel waits for the first part, so that one is short.
-SHORT_PART, LONG_PART = 8, 24
+# Frames conditioned at once. The kernel waits for the first part, and shorter ones fall behind it.
+PART = 16
 
 
 class ClipCarry(NamedTuple):
@@ -59,7 +59,7 @@ class SparseRenderer:
 
     def __init__(self, model: WaveGru, params: Params) -> None:
         self.model: VocoderModel = model
-        self.window_sizes: tuple[int, ...] = (SHORT_PART + 16 * LONG_PART,)
+        self.window_sizes: tuple[int, ...] = (24 * PART,)
         # Rounded down to a power of two, since batches are filled to one.
         self.max_clips = min(1 << (usable_cores().bit_length() - 1), MAX_THREADS)
         self.max_windows = 1
@@ -87,19 +87,17 @@ class SparseRenderer:
     def _parts(self, window: Window, clip: int) -> Iterator[Part]:
         """Stops at the clip's end. JAX returns at once, and computes a part in the background."""
         count = int(min(window.count[clip], window.remaining[clip]))
-        one, done = slice(clip, clip + 1), 0
-        while done < count:
-            size = LONG_PART if done and count - done > SHORT_PART else SHORT_PART
-            frames = min(size, count - done)
+        one = slice(clip, clip + 1)
+        for done in range(0, count, PART):
+            frames = min(PART, count - done)
             part = Window(
-                mel=window.mel[one, done : done + size + 2 * self.model.context_frames],
+                mel=window.mel[one, done : done + PART + 2 * self.model.context_frames],
                 position=window.position[one] + done,
                 remaining=window.remaining[one] - done,
                 count=np.full(1, frames, np.int32),
                 seed=window.seed[one],
             )
             yield Part(frames, *self._inputs(part))
-            done += size
 
     def _sample(
         self, carry: ClipCarry, parts: Iterator[Part], temperature: np.float32, audio: np.ndarray
