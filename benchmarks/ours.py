@@ -45,7 +45,14 @@ MODELS: dict[str, Any] = {
         interpolated_phase=True,
     ),
     "wavegru": WaveGru(
-        MelSpec(sample_rate=24_000, fft_size=2048, window_length=1200, hop_length=300)
+        MelSpec(
+            24_000,
+            fft_size=2048,
+            window_length=1200,
+            hop_length=300,
+            max_hz=12_000.0,
+            centered=True,
+        )
     ),
 }
 RESOLUTIONS = ((1024, 120, 600), (2048, 240, 1200), (512, 50, 240))

@@ -4,6 +4,7 @@ import sys
 import jax.numpy as jnp
 import pytest
 
+from benchmarks import ours as benchmarked
 from tests import recorded
 from tests.jobs import command, logged, refusal
 from vocoder_tpu.cli.config import config_name, load_config
@@ -29,6 +30,15 @@ def test_the_full_configs_build_the_reference_models(
     assert task.model == recorded.MODELS[case]
     assert task.slice_shape.frames * task.model.mel_spec.hop_length == slice_samples
     assert load_config(config).data == "tfds:ljspeech"
+
+
+@pytest.mark.parametrize("name", benchmarked.MODELS)
+def test_the_benchmark_times_the_full_recipes(name):
+    config = load_config(f"hifigan:{name}" if name.startswith("v") else name)
+    timed, real = benchmarked.make_task(name, jnp.float32), build_task(config, jnp.float32)
+    assert (timed.model, timed.slice_shape) == (real.model, real.slice_shape)
+    for part in ("critics", "weights"):
+        assert vars(timed).get(part) == vars(real).get(part)
 
 
 @pytest.mark.parametrize("name", ["hifigan", "hift", "wavegru"])
