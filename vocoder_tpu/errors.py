@@ -9,7 +9,13 @@ from types import ModuleType
 import tqdm
 
 
-class Refusal(ValueError):
+class Explained(Exception):
+    """A failure whose message says all that the user needs."""
+
+    exit_code = 1
+
+
+class Refusal(Explained, ValueError):
     """Bad input. The message names the file or field, the cause and the way out."""
 
     exit_code = 2
@@ -27,13 +33,11 @@ class Diverged(Refusal):
     exit_code = 3
 
 
-class BucketFailure(Exception):
+class BucketFailure(Explained):
     """A request to a bucket failed, which says nothing of the file that it asked for.
 
     It is neither an OSError nor a ValueError, which readers take to mean "missing" or "damaged".
     """
-
-    exit_code = 1
 
 
 def require(condition: object, message: str) -> None:

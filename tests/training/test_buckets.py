@@ -184,6 +184,12 @@ def test_a_changed_object_is_prepared_again(gcs):
     np.testing.assert_array_equal(clip(0).audio, sample(4)[: 86 * 256])
 
 
+def test_preparing_downloads_each_recording_once(gcs):
+    gcs.put("speech/d.wav", wav(sample(4, 1)))
+    clip(0)
+    assert len(downloads(gcs, "speech/")) == 4
+
+
 def test_a_start_lists_the_corpus_by_the_page(gcs):
     clip(0)
     for number in range(3000):

@@ -5,6 +5,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import soundfile
@@ -44,10 +45,19 @@ def resample(audio: np.ndarray, from_rate: float, to_rate: int) -> np.ndarray:
 
 
 @contextlib.contextmanager
+def local_audio(path: PathLike) -> Iterator[Path]:
+    try:
+        with local_copy(path) as local:
+            yield local
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise UnusableAudio(f"it cannot be opened ({error.strerror or 'not found'})") from None
+
+
+@contextlib.contextmanager
 def open_audio(path: PathLike) -> Iterator[soundfile.SoundFile]:
     try:
         with (
-            local_copy(path) as local,
+            local_audio(path) as local,
             local.open("rb") as file,
             # Given a descriptor, libsndfile goes by the content and not by the name.
             ForwardOnly(os.dup(file.fileno())) as sound,
@@ -55,8 +65,6 @@ def open_audio(path: PathLike) -> Iterator[soundfile.SoundFile]:
             yield sound
     except soundfile.LibsndfileError as error:
         raise UnusableAudio(f"it is not whole audio ({error.error_string.rstrip('.')})") from None
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        raise UnusableAudio(f"it cannot be opened ({error.strerror or 'not found'})") from None
 
 
 def require_whole(sound: soundfile.SoundFile, samples_read: int) -> None:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from vocoder_tpu.errors import BucketFailure, Refusal, tell
+from vocoder_tpu.errors import Explained, tell
 
 INTERRUPTED = 130
 MODEL_HELP = "a workdir (its latest checkpoint), WORKDIR/checkpoints/STEP, or a model folder"
@@ -109,7 +109,7 @@ def run(argv: Sequence[str]) -> int:
     try:
         commands = import_quickly(f"{__package__}.{module or flags.command}")
         getattr(commands, f"run_{flags.command}")(flags)
-    except (Refusal, BucketFailure) as refusal:
+    except Explained as refusal:
         tell(f"error: {refusal}")
         return refusal.exit_code
     except OSError as error:

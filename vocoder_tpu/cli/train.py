@@ -16,7 +16,7 @@ from vocoder_tpu.cli.compile_cache import keep_compiled_programs
 from vocoder_tpu.cli.config import config_name, load_config
 from vocoder_tpu.cli.recipe import adopt_pretrained, build_task, compute_dtype
 from vocoder_tpu.datasets.prepare import DataRequest, prepare
-from vocoder_tpu.errors import BucketFailure, Refusal, require, tell
+from vocoder_tpu.errors import Explained, Refusal, require, tell
 from vocoder_tpu.formats.checkpoints import finished_steps
 from vocoder_tpu.storage import absolute, exclusively, is_remote
 from vocoder_tpu.training import hosts
@@ -65,7 +65,7 @@ def run_train(flags: argparse.Namespace) -> None:
                     flags.init_from = os.fspath(workdir)
                 plan = make_plan(flags)
             train(plan, workdir)
-        except (Refusal, BucketFailure):
+        except Explained:
             if jax.process_count() > 1:
                 time.sleep(2)  # The coordinator's exit would abort those yet to say why.
             raise

@@ -87,21 +87,20 @@ class Analysis:
         number, recording = numbered
         clip = Decoded(number, recording.name, self.scratch / str(number))
         try:
-            with clip.samples.open("wb") as file:
-                size = sum(
-                    file.write(block.data) for block in recording.decode(self.spec.sample_rate)
-                )
+            with clip.samples.open("wb") as file, recording.at_hand() as local:
+                size = sum(file.write(block.data) for block in local.decode(self.spec.sample_rate))
+                digest = local.digest()
             if size // 4 < self.spec.hop_length:
                 raise UnusableAudio("it is shorter than one frame")
         except UnusableAudio as cause:
             return dataclasses.replace(clip, unusable=str(cause))
         if self.mels is None:
             frames = self.spec.num_frames(size // 4)
-            return dataclasses.replace(clip, frames=frames, digest=recording.digest())
+            return dataclasses.replace(clip, frames=frames, digest=digest)
         return dataclasses.replace(
             clip,
             frames=len(self.mels.read(clip.name)),
-            digest=recording.digest() + self.mels.files[clip.name].digest(),
+            digest=digest + self.mels.files[clip.name].digest(),
             misaligned=not self.mels.matches(clip.name, np.memmap(clip.samples, np.float32, "r")),
         )
 

@@ -1,5 +1,6 @@
 """Finding the recordings in a folder, on a disk or in a bucket."""
 
+import contextlib
 import dataclasses
 import hashlib
 import os
@@ -9,7 +10,7 @@ from pathlib import PurePosixPath
 import numpy as np
 from etils import epath
 
-from vocoder_tpu.audio.files import stream_audio
+from vocoder_tpu.audio.files import local_audio, stream_audio
 from vocoder_tpu.errors import require
 from vocoder_tpu.storage import PathLike, absolute, is_remote, list_bucket, local_copy
 
@@ -26,6 +27,11 @@ class FoundFile:
     name: str  # Its path within the folder.
     path: epath.Path
     stamp: str  # Changes when the file does.
+
+    @contextlib.contextmanager
+    def at_hand(self) -> Iterator["FoundFile"]:
+        with local_audio(self.path) as local:
+            yield dataclasses.replace(self, path=epath.Path(local))
 
     def decode(self, sample_rate: int) -> Iterator[np.ndarray]:
         return stream_audio(self.path, sample_rate)
@@ -75,7 +81,9 @@ def list_disk(root: epath.Path) -> Iterator[tuple[str, str]]:
 class AudioFolder:
     def __init__(self, folder: PathLike) -> None:
         self.label = os.fspath(absolute(folder))
-        self.files = find_files(folder, AUDIO_SUFFIXES)
+        found = find_files(folder, AUDIO_SUFFIXES | {".npy"})
+        self.files = [file for file in found if file.path.suffix.lower() != ".npy"]
+        self.mel_files = [file for file in found if file.path.suffix.lower() == ".npy"]
         require(
             self.files,
             f"{folder} has no audio files. Give --data a folder of WAV, FLAC, MP3 or Ogg files, "

@@ -9,10 +9,9 @@ from vocoder_tpu.audio import given_mels
 from vocoder_tpu.audio.files import UnusableAudio, open_audio
 from vocoder_tpu.audio.mel import MelSpec, log_mel
 from vocoder_tpu.audio.slicing import padded_slice
-from vocoder_tpu.datasets.folder import FoundFile, find_files
+from vocoder_tpu.datasets.folder import FoundFile
 from vocoder_tpu.errors import Refusal, name_some, require
 from vocoder_tpu.parallel import map_ahead
-from vocoder_tpu.storage import PathLike
 
 COMPARED_FRAMES = 1000
 PROBED_CLIPS = 32
@@ -22,9 +21,9 @@ MAX_OFFSET, MAX_LOG_SPREAD = 1.0, 0.35  # Room for a change of level, and for bl
 CLEARLY_BETTER = 0.85  # As a ratio of unlikeness.
 
 
-def find_mels(recordings: list[FoundFile], folder: PathLike) -> dict[str, FoundFile]:
-    """For each recording, STEM.npy at the same place in `folder`, or the only one of that name."""
-    by_name = {file.name: file for file in find_files(folder, {".npy"})}
+def find_mels(recordings: list[FoundFile], mels: list[FoundFile]) -> dict[str, FoundFile]:
+    """For each recording, the STEM.npy at its own place, or else the only one of that name."""
+    by_name = {file.name: file for file in mels}
     by_stem: dict[str, list[FoundFile]] = {}
     for file in by_name.values():
         by_stem.setdefault(file.path.stem, []).append(file)

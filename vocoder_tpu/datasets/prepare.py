@@ -15,7 +15,7 @@ from etils import epath
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.datasets import store, tfds_speech
 from vocoder_tpu.datasets.analysis import Analysis
-from vocoder_tpu.datasets.folder import AudioFolder, FoundFile
+from vocoder_tpu.datasets.folder import AudioFolder, FoundFile, find_files
 from vocoder_tpu.datasets.paired_mels import find_mels, pair_mels
 from vocoder_tpu.datasets.source import TFDS_PREFIX, Source
 from vocoder_tpu.errors import name_some, require, tell
@@ -87,7 +87,8 @@ def corpus_identity(corpus: store.Corpus) -> dict[str, object]:
 def given_mel_files(source: AudioFolder, request: DataRequest) -> dict[str, FoundFile]:
     if request.mels == NO_MELS:
         return {}
-    files = find_mels(source.files, request.mels or request.data)
+    found = find_files(request.mels, {".npy"}) if request.mels else source.mel_files
+    files = find_mels(source.files, found)
     require(files or not request.mels, f"{request.mels} has no STEM.npy for any recording.")
     if files:
         tell(f"Using the mels in {request.mels or request.data}, not those of the audio.")

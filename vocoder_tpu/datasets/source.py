@@ -1,6 +1,7 @@
 """What preparing asks of a folder of audio, or of a TFDS dataset."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +12,9 @@ TFDS_PREFIX = "tfds:"
 class Recording(Protocol):
     @property
     def name(self) -> str: ...
+
+    def at_hand(self) -> AbstractContextManager["Recording"]:
+        """The same recording, with no download left to do."""
 
     def decode(self, sample_rate: int) -> Iterator[np.ndarray]:
         """Mono float32, in blocks. Raises `UnusableAudio`."""

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,9 @@ class Utterance:
     name: str
     samples: np.ndarray
     sample_rate: int
+
+    def at_hand(self) -> AbstractContextManager["Utterance"]:
+        return nullcontext(self)
 
     def decode(self, sample_rate: int) -> Iterator[np.ndarray]:
         audio = self.samples.astype(np.float32)

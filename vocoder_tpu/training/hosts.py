@@ -18,7 +18,7 @@ from etils import epath
 from jax.experimental import multihost_utils
 from orbax.checkpoint import multihost
 
-from vocoder_tpu.errors import BucketFailure, Refusal, Unavailable, require
+from vocoder_tpu.errors import Explained, Refusal, Unavailable, require
 from vocoder_tpu.storage import write_whole
 from vocoder_tpu.training.record import differences
 
@@ -83,7 +83,7 @@ def together() -> Iterator[None]:
     """Ends when every host has run the block. If one was refused, all are, with its message."""
     try:
         yield
-    except (Refusal, BucketFailure) as refusal:
+    except Explained as refusal:
         gather([refusal.exit_code, str(refusal)])
         raise
     for host, refused in enumerate(gather(None)):
