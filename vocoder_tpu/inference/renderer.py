@@ -17,6 +17,8 @@ from vocoder_tpu.parallel import usable_cores
 from vocoder_tpu.storage import is_remote
 
 MAX_THREADS = 16
+# On a CPU, padding costs as much as frames do, and a longer window would leave the cache.
+CPU_WINDOWS, ACCELERATOR_WINDOWS = (8, *range(24, 145, 24)), (8, 64, 512)
 
 
 class Renderer(Protocol):
@@ -53,7 +55,7 @@ class JaxRenderer:
     def __init__(self, model: VocoderModel, params: Params) -> None:
         on_cpu = jax.default_backend() == "cpu"
         self.model = model
-        self.window_sizes: tuple[int, ...] = (8, 24, 48, 96, 144) if on_cpu else (8, 64, 512)
+        self.window_sizes = CPU_WINDOWS if on_cpu else ACCELERATOR_WINDOWS
         self.max_clips = 2 if on_cpu else 16
         # Cores that share out each layer of one window spend half their time trading activations.
         forgets = not jax.tree.leaves(jax.eval_shape(lambda: model.initial_carry(1)))

@@ -106,7 +106,7 @@ class Upsample(nn.Module):
         kernel = declare_kernel(self, (self.taps, channels, self.features), "weight", gain_axis=1)
         steps = -(-self.taps // self.rate)
         kernel = jnp.pad(kernel, [(0, steps * self.rate - self.taps), (0, 0), (0, 0)])
-        phases = kernel.reshape(steps, self.rate, channels, self.features)[::-1].swapaxes(1, 2)
+        phases = jnp.stack([taps.swapaxes(0, 1) for taps in jnp.split(kernel, steps)[::-1]])
         phases = phases.reshape(steps, channels, self.rate * self.features).astype(x.dtype)
 
         # Compute only the rows of `rate` outputs that the result is cut from.

@@ -9,7 +9,7 @@ from llvmlite import binding
 
 from vocoder_tpu.layers.native import TARGET
 from vocoder_tpu.layers.native.compiling import cached, inner
-from vocoder_tpu.layers.native.kernel import Buffers, Plan, convolve_rows, pack_panel
+from vocoder_tpu.layers.native.kernel import Buffers, Plan, convolve_rows, pack
 from vocoder_tpu.layers.native.machine import (
     call,
     fetch_add,
@@ -69,12 +69,12 @@ def work(job: int) -> int:
     scratch, item = 0, fetch_add(job, NEXT, 1)
     while item < read(job, ITEMS):
         plan, buffers = unpack(read(job, FRAME))
-        if item < plan.panels:
-            pack_panel(plan, buffers, item)
+        if item < plan.packers:
+            pack(plan, buffers, item)
         else:
             scratch = scratch or call(malloc(0), 4 * plan.scratch + 64)
-            wait(job, plan.panels)
-            convolve_rows(plan, buffers, item - plan.panels, floats((scratch + 63) & -64, 0))
+            wait(job, plan.packers)
+            convolve_rows(plan, buffers, item - plan.packers, floats((scratch + 63) & -64, 0))
         fetch_add(job, DONE, 1)
         item = fetch_add(job, NEXT, 1)
     call(free(0), scratch)

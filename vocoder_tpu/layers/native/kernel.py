@@ -8,6 +8,7 @@ from vocoder_tpu.layers.native.machine import floats, int32_reader
 from vocoder_tpu.layers.native.products import BLOCK_COLUMNS, multiply
 from vocoder_tpu.layers.native.simd import LANES, load, store
 
+PACKED_INPUTS = 16
 read_int32 = int32_reader(1)
 
 
@@ -26,7 +27,7 @@ class Plan(NamedTuple):
     products: int  # For each tile. In the direct form, the taps.
     run: int  # The outputs of one tile on each phase of the dilation. 1 in the direct form.
     item_outputs: int  # Whole runs.
-    panels: int  # The first items each pack `BLOCK_COLUMNS` features of the kernel.
+    packers: int  # The first items each pack `PACKED_INPUTS` inputs of the kernel.
     items: int
     packed_step: int  # From one product to the next.
     positions: int  # The scratch space for an item's inputs or outputs, which comes first.
@@ -48,13 +49,13 @@ class Buffers(NamedTuple):
 
 
 @inner
-def pack_panel(p: Plan, at: Buffers, panel: int) -> None:
-    first = panel * BLOCK_COLUMNS
-    columns = min(p.width - first, BLOCK_COLUMNS)
-    for i in range(p.inputs):
-        taps = (floats(at.kernel, i * p.width + first), p.inputs * p.width, 0)
-        packed = (floats(at.packed, first * p.inputs + i * columns), p.packed_step)
-        multiply((at.on_kernel, p.taps, 0), taps, packed, (p.products, columns, p.taps, 1))
+def pack(p: Plan, at: Buffers, item: int) -> None:
+    for i in range(item * PACKED_INPUTS, min((item + 1) * PACKED_INPUTS, p.inputs)):
+        for first in range(0, p.width, BLOCK_COLUMNS):
+            columns = min(p.width - first, BLOCK_COLUMNS)
+            taps = (floats(at.kernel, i * p.width + first), p.inputs * p.width, 0)
+            packed = (floats(at.packed, first * p.inputs + i * columns), p.packed_step)
+            multiply((at.on_kernel, p.taps, 0), taps, packed, (p.products, columns, p.taps, 1))
 
 
 @inner

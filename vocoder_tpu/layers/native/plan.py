@@ -2,8 +2,8 @@
 
 from vocoder_tpu.layers.bilinear import LONGEST_TOOM_COOK, count_products
 from vocoder_tpu.layers.native.butterflies import TILES, TOOM_COOK_TAPS
-from vocoder_tpu.layers.native.kernel import Plan
-from vocoder_tpu.layers.native.products import BLOCK_COLUMNS, BLOCK_ROWS
+from vocoder_tpu.layers.native.kernel import PACKED_INPUTS, Plan
+from vocoder_tpu.layers.native.products import BLOCK_ROWS
 from vocoder_tpu.layers.native.simd import LANES
 from vocoder_tpu.layers.sweep import Sweep, ceil_div
 
@@ -33,7 +33,7 @@ def make_plan(sweep: Sweep, batch: int, inputs: int, features: int, tile: int) -
     most_rows = max(ITEM_FLOATS // ((products + tile if tile else 4) * widest), LEAST_ROWS)
     parts = round_up(ceil_div(runs * phases, most_rows), 2)
     item_runs = round_up(ceil_div(runs, parts) * phases, BLOCK_ROWS) // phases
-    panels = ceil_div(width, BLOCK_COLUMNS)
+    packers = ceil_div(inputs, PACKED_INPUTS)
     reach = max(tile, sweep.taps) * sweep.dilation
     positions = round_up((item_runs * run + reach) * widest + LANES, LANES)
     slot = round_up(item_runs * phases * widest, 2 * LANES) + STAGGER
@@ -52,8 +52,8 @@ def make_plan(sweep: Sweep, batch: int, inputs: int, features: int, tile: int) -
         products=products,
         run=run,
         item_outputs=item_runs * run,
-        panels=panels,
-        items=panels + batch * ceil_div(runs, item_runs),
+        packers=packers,
+        items=packers + batch * ceil_div(runs, item_runs),
         packed_step=inputs * width + STAGGER,
         positions=positions,
         slot=slot,
