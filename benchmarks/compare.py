@@ -19,7 +19,6 @@ from typing import Any
 
 GENERATORS = {"v1": "HiFi-GAN V1", "v2": "HiFi-GAN V2", "v3": "HiFi-GAN V3", "hift": "HiFT 24k"}
 GROUPS = ("train", "peak", *GENERATORS, "wavegru", "commands")
-CLIP_SECONDS = (1, 10, 60)
 Row = tuple[str, str, str, str]
 
 
@@ -28,6 +27,7 @@ class Bench:
     device: str
     peer_python: str
     compile_all: bool
+    clip_seconds: list[float]
 
     def run(self, python: str, module: str, *arguments: object) -> dict[str, Any]:
         """What the module prints last. If it fails, says why and returns nothing."""
@@ -78,15 +78,15 @@ class Bench:
                 yield work, ours, f"matmul peak {peak / 1e9:.0f} GFLOP/s", f"{rate / peak:.0%}"
 
     def synthesize(self, model: str) -> Iterator[Row]:
-        job = (model, "--seconds", *CLIP_SECONDS)
+        job = (model, "--seconds", *self.clip_seconds)
         ours = self.ours("synthesize", *job).get("seconds")
         peers = {
             "PyTorch": self.peer("synthesis", "torch", *job),
             "ONNX Runtime": self.peer("synthesis", "onnx", *job),
         }
-        for i, seconds in enumerate(CLIP_SECONDS):
+        for i, seconds in enumerate(self.clip_seconds):
             times = {name: all_times and all_times[i] for name, all_times in peers.items()}
-            yield versus(f"{GENERATORS[model]}, {seconds} s of audio", ours and ours[i], times)
+            yield versus(f"{GENERATORS[model]}, {seconds:g} s of audio", ours and ours[i], times)
 
     def wavegru(self) -> Iterator[Row]:
         ours = self.ours("synthesize", "wavegru", "--seconds", 1).get("seconds")
@@ -121,12 +121,15 @@ def main() -> None:
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has the peers")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--compile-all", action="store_true", help="torch.compile at CPU batch 16")
+    parser.add_argument(
+        "--seconds", type=float, nargs="+", default=[1, 10, 60], help="of GAN clips"
+    )
     args = parser.parse_args()
     available = GROUPS if args.device == "cpu" else GROUPS[:2]
     if not set(args.only or ()) <= set(available):
         parser.error("synthesis is compared only on a CPU")
     # Not resolved: a virtual environment's Python is a link.
-    bench = Bench(args.device, os.path.abspath(args.peer_python), args.compile_all)
+    bench = Bench(args.device, os.path.abspath(args.peer_python), args.compile_all, args.seconds)
     print("| Work | Ours | Peers | Ratio |\n| --- | --- | --- | --- |")
     failed = False
     for group in args.only or available:
