@@ -1,4 +1,5 @@
 import functools
+import threading
 import tracemalloc
 
 import jax
@@ -92,6 +93,15 @@ def test_the_audio_does_not_depend_on_the_cores(name, cores, monkeypatch):
     monkeypatch.setattr("vocoder_tpu.inference.renderer.usable_cores", lambda: cores)
     vocoder = Vocoder(MODELS[name], random_params(MODELS[name]))
     np.testing.assert_allclose(vocoder(mel), expected, atol=1e-5)
+
+
+def test_a_paused_stream_keeps_no_threads(monkeypatch):
+    """They would be joined wherever the collector met the stream, perhaps under their own lock."""
+    monkeypatch.setattr("vocoder_tpu.inference.renderer.usable_cores", lambda: 2)
+    vocoder = Vocoder(MODELS["hifigan"], random_params(MODELS["hifigan"]))
+    before, pieces = set(threading.enumerate()), vocoder.stream([random_mel(2000)])
+    next(pieces)
+    assert set(threading.enumerate()) <= before
 
 
 @pytest.mark.parametrize("name", ["hift", "wavegru"])

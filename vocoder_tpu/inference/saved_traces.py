@@ -24,7 +24,7 @@ from vocoder_tpu.storage import write_whole
 def circumstances() -> str:
     """All that a trace depends on, beside its arguments."""
     settings = sorted(item for item in os.environ.items() if item[0].startswith(("JAX", "NUMBA")))
-    machine = jax.default_backend(), binding.get_host_cpu_features().flatten()
+    machine = jax.default_backend(), jax.enable_x64.value, binding.get_host_cpu_features().flatten()
     return repr((source_digest(), jax.__version__, settings, machine))
 
 
@@ -39,9 +39,10 @@ class SavedTraces:
     def __call__(self, static: Any, *arrays: Any) -> Any:
         leaves, tree = jax.tree.flatten(arrays)
         signature = static, tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        with self._loading:
-            if signature not in self._programs:
-                self._programs[signature] = self._load(signature, leaves)
+        if signature not in self._programs:
+            with self._loading:  # Another thread may be loading the same one.
+                if signature not in self._programs:
+                    self._programs[signature] = self._load(signature, leaves)
         return jax.tree.unflatten(
             jax.tree.structure((arrays[1], 0)), self._programs[signature](*leaves)
         )

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +14,7 @@ from vocoder_tpu.inference.sparse_weights import aligned_zeros, pack_cell, whole
 from vocoder_tpu.layers.norms import Params
 from vocoder_tpu.models.base import VocoderModel, Window
 from vocoder_tpu.models.wavegru import WaveGru
-from vocoder_tpu.parallel import usable_cores
+from vocoder_tpu.parallel import map_at_once, usable_cores
 
 # Frames conditioned at once. The kernel waits for the first part, and shorter ones fall behind it.
 PART = 16
@@ -80,9 +79,7 @@ class SparseRenderer:
             parts = self._parts(window, clip)
             return self._sample(carry[clip], parts, np.float32(window.temperature), audio[clip])
 
-        with ThreadPoolExecutor(len(carry)) as pool:
-            others = pool.map(render_clip, range(1, len(carry)))
-            return [render_clip(0), *others], audio.clip(-1, 1)
+        return map_at_once(render_clip, range(len(carry))), audio.clip(-1, 1)
 
     def _parts(self, window: Window, clip: int) -> Iterator[Part]:
         """Stops at the clip's end. JAX returns at once, and computes a part in the background."""

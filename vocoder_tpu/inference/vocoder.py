@@ -101,9 +101,9 @@ class Vocoder:
 
     def warm_up(self) -> None:
         """Compiles every window size now, so that no later call waits for it."""
-        sizes = self._renderer.window_sizes
-        silence = Frames(np.full((sum(sizes), self.mel_spec.bands), SILENCE, np.float32))
-        list(self._cursor(1, 0, None).render([silence], sizes))
+        for frames in self._renderer.window_sizes:
+            silence = Frames(np.full((frames, self.mel_spec.bands), SILENCE, np.float32))
+            self._cursor(1, 0, None).render([silence], [frames])
 
     def _frames(self, mel: ArrayLike, f0: ArrayLike | None) -> Frames:
         frames = check_mel(np.asarray(mel), self.mel_spec)

@@ -1,6 +1,8 @@
 """Walking along clips, a window at a time. Whole clips, batches and streams all do it here."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,7 +11,7 @@ from vocoder_tpu.audio.mel import SILENCE
 from vocoder_tpu.audio.slicing import padded_slice
 from vocoder_tpu.inference.renderer import Renderer
 from vocoder_tpu.models.base import Window
-from vocoder_tpu.parallel import map_ahead
+from vocoder_tpu.parallel import map_at_once
 
 LEAST_SHARE = 24  # Frames. A shorter window would be mostly context.
 
@@ -45,26 +47,21 @@ class Cursor:
     def advance(self, clips: Sequence[Frames], stop: int) -> Iterator[np.ndarray]:
         """Yields (clips, samples) pieces of audio, up to frame `stop`."""
         longest, abreast = self._renderer.window_sizes[-1], self._renderer.max_windows
-        rounds, rest = divmod(max(stop - self.position, 0), abreast * longest)
-        share = min(max(-(-rest // abreast), LEAST_SHARE), longest)
-        last_round = [min(share, rest - done) for done in range(0, rest, share)]
-        return self.render(clips, [longest] * (rounds * abreast) + last_round)
+        while (left := stop - self.position) > 0:
+            share = min(max(-(-left // abreast), LEAST_SHARE), longest)
+            counts = [min(share, left - done) for done in range(0, left, share)[:abreast]]
+            yield from self.render(clips, counts)
 
-    def render(self, clips: Sequence[Frames], counts: Sequence[int]) -> Iterator[np.ndarray]:
-        """Yields a piece for each count of frames."""
-        windows = (self._cut(clips, count) for count in counts)
-        threads = min(self._renderer.max_windows, len(counts))
-        if threads > 1:
-            return map_ahead(self._render_one, windows, threads)
-        return map(self._render_one, windows)
+    def render(self, clips: Sequence[Frames], counts: Sequence[int]) -> list[np.ndarray]:
+        """A piece for each count of frames, all made at once from the same carry."""
+        *starts, end = itertools.accumulate(counts, initial=self.position)
+        windows = [self._cut(clips, *place) for place in zip(starts, counts)]
+        results = map_at_once(functools.partial(self._renderer.render, self._carry), windows)
+        self.position, self._carry = end, results[-1][0]
+        hop = self._renderer.model.mel_spec.hop_length
+        return [audio[:, : count * hop] for (_, audio), count in zip(results, counts)]
 
-    def _render_one(self, window: Window) -> np.ndarray:
-        self._carry, audio = self._renderer.render(self._carry, window)
-        return audio[:, : window.count[0] * self._renderer.model.mel_spec.hop_length]
-
-    def _cut(self, clips: Sequence[Frames], count: int) -> Window:
-        """The next window, which moves the cursor on."""
-        position, self.position = self.position, self.position + count
+    def _cut(self, clips: Sequence[Frames], position: int, count: int) -> Window:
         size = next(size for size in self._renderer.window_sizes if size >= count)
         context = self._renderer.model.context_frames
         first, length = position - context, size + 2 * context

@@ -10,7 +10,6 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from vocoder_tpu.layers.convolve import convolve
-from vocoder_tpu.layers.edges import Edges
 from vocoder_tpu.layers.norms import kernel_norm
 from vocoder_tpu.layers.plain import Padding
 from vocoder_tpu.layers.surround import BARE, Surround
@@ -51,7 +50,10 @@ def declare_bias(layer: nn.Module, features: int) -> jax.Array:
 
 
 class Conv(nn.Module):
-    """A convolution over (batch, *positions, channels), in the dtype of its input."""
+    """A convolution over (batch, *positions, channels), in the dtype of its input.
+
+    It fills in the bias of the `Surround` that it is given.
+    """
 
     features: int
     taps: int | tuple[int, ...]
@@ -88,7 +90,7 @@ class Upsample(nn.Module):
 
     The kernel is (taps, in, out), and tap `k` of input `i` lands on output `i * rate + k`, less
     an offset that centres it. With "SAME" padding the output is `rate` times as long as the
-    input. With "VALID" it is shorter by `trim(rate, taps)` at each end.
+    input. With "VALID" it is shorter by `trim(rate, taps)` at each end. It takes no skip.
     """
 
     features: int
@@ -101,7 +103,7 @@ class Upsample(nn.Module):
         return -(-(taps - rate) // 2)
 
     @nn.compact
-    def __call__(self, x: jax.Array, slope: float = 1.0, edges: Edges | None = None) -> jax.Array:
+    def __call__(self, x: jax.Array, surround: Surround = BARE) -> jax.Array:
         batch, length, channels = x.shape
         kernel = declare_kernel(self, (self.taps, channels, self.features), "weight", gain_axis=1)
         steps = -(-self.taps // self.rate)
@@ -114,7 +116,7 @@ class Upsample(nn.Module):
         offset = (self.taps - self.rate) // 2
         first_row, skipped = divmod(offset + trim, self.rate)
         padding = (steps - 1 - first_row, -(-(offset - trim) // self.rate))
-        surround = Surround(slope, edges, jnp.tile(declare_bias(self, self.features), self.rate))
+        surround = surround._replace(bias=jnp.tile(declare_bias(self, self.features), self.rate))
         rows = convolve(x, phases, strides=(1,), padding=(padding,), surround=surround)
         samples = rows.reshape(batch, -1, self.features)
         return samples[:, skipped : skipped + length * self.rate - 2 * trim]

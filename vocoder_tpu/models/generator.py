@@ -84,7 +84,7 @@ class Generator(GanModel):
     def upsample(self, stage: int, x: jax.Array, edges: Edges) -> tuple[jax.Array, Edges]:
         rate, taps = self.upsample_rates[stage], self.upsample_kernels[stage]
         layer = Upsample(x.shape[-1] // 2, rate, taps, edges.padding, name=f"upsample_{stage}")
-        return layer(x, LEAK, edges), edges.upsampled(rate)
+        return layer(x, Surround(LEAK, edges)), edges.upsampled(rate)
 
     @nn.nowrap
     def refine(self, stage: int, x: jax.Array, edges: Edges, margin: int) -> jax.Array:

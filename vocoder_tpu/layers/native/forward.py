@@ -22,12 +22,12 @@ def native(x: jax.Array, kernel: jax.Array, surround: Surround, plan: Plan) -> j
     shapes = (batch, plan.outputs, plan.features), (plan.products, plan.packed_step)
     run = jax.ffi.ffi_call(TARGET, [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes])
     return run(
-        np.array(plan, np.int32),
+        np.array(plan, np.int32),  # The rest are in the order of `kernel.Buffers`.
         *(jnp.broadcast_to(end, (batch, 1)).astype(jnp.int32) for end in inside),
         np.float32(slope),
         x,
         jnp.pad(kernel, [(0, 0), (0, 0), filling]),
         bilinear(plan.tile, plan.taps).on_kernel if plan.tile else np.eye(plan.taps, dtype="f"),
         np.zeros(plan.width, "f") if bias is None else jnp.pad(bias.astype(x.dtype), filling),
-        x if skip is None else skip.astype(x.dtype),
+        x if skip is None else skip.astype(x.dtype),  # Not read if `skip_length` is 0.
     )[0]

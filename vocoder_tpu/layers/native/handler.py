@@ -23,6 +23,7 @@ from vocoder_tpu.layers.native.machine import (
 EXTENSION, API, CONTEXT, ARGUMENTS, RESULTS = 1, 2, 3, 9, 14  # In XLA_FFI_CallFrame.
 DATA = 3  # In XLA_FFI_Buffer.
 SCHEDULE, COUNT_THREADS = 17, 18  # In XLA_FFI_Api.
+COUNT_BYTES, SCHEDULE_BYTES = 32, 40  # The sizes of their structs of arguments.
 API_VERSION = 3 << 32  # Major 0, minor 3.
 
 # A job is on the heap, as a thread may come to it after the call has returned. The last frees it.
@@ -38,7 +39,13 @@ read_plan = int32_reader(len(Plan._fields))
 def wait(job: int, items: int) -> None:
     """Only ever for items that a running thread has taken, so it cannot deadlock."""
     while read(job, DONE) < items:
-        call(yield_core(0))
+        call(yield_core())
+
+
+@inner
+def write_all(address: int, words: tuple[int, ...]) -> None:
+    for index, word in enumerate(words):
+        write(address, index, word)
 
 
 @inner
@@ -72,14 +79,14 @@ def work(job: int) -> int:
         if item < plan.packers:
             pack(plan, buffers, item)
         else:
-            scratch = scratch or call(malloc(0), 4 * plan.scratch + 64)
+            scratch = scratch or call(malloc(), 4 * plan.scratch + 64)
             wait(job, plan.packers)
             convolve_rows(plan, buffers, item - plan.packers, floats((scratch + 63) & -64, 0))
         fetch_add(job, DONE, 1)
         item = fetch_add(job, NEXT, 1)
-    call(free(0), scratch)
+    call(free(), scratch)
     if fetch_add(job, USERS, -1) == 1:
-        call(free(0), job)
+        call(free(), job)
     return 0
 
 
@@ -91,20 +98,19 @@ def handle(frame: int) -> int:
     if read(frame, EXTENSION):  # XLA is asking which version of its API this speaks.
         write(read(read(frame, EXTENSION), 3), 3, API_VERSION)
         return 0
-    job, items = call(malloc(0), 8 * JOB_WORDS), unpack(frame)[0].items
+    job, items = call(malloc(), 8 * JOB_WORDS), unpack(frame)[0].items
     api, context, request = read(frame, API), read(frame, CONTEXT), job + 8 * REQUEST
-    for index, word in enumerate((0, 0, 0, items, frame, 1, 32, 0, context, job + 8 * THREADS)):
-        write(job, index, word)
+    write_all(job, (0, 0, 0, items, frame, 1))
+    write_all(request, (COUNT_BYTES, 0, context, job + 8 * THREADS))
     call(read(api, COUNT_THREADS), request)
     threads = max(min(read(job, THREADS), items), 1)
     write(job, USERS, threads + 1)
-    for index, word in enumerate((40, 0, context, worker(0), job)):
-        write(request, index, word)
+    write_all(request, (SCHEDULE_BYTES, 0, context, worker(), job))
     for _ in range(threads - 1):
         call(read(api, SCHEDULE), request)
-    call(worker(0), job)
+    call(worker(), job)
     wait(job, items)
-    return call(worker(0), job)  # With no items left, this only lets go of the job.
+    return call(worker(), job)  # With no items left, this only lets go of the job.
 
 
 jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(handle.ctypes), platform="cpu")

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from vocoder_tpu.layers import sweep
 from vocoder_tpu.layers.native import butterflies
 from vocoder_tpu.layers.native.compiling import inner
 from vocoder_tpu.layers.native.machine import floats, int32_reader
@@ -9,7 +10,7 @@ from vocoder_tpu.layers.native.products import BLOCK_COLUMNS, multiply
 from vocoder_tpu.layers.native.simd import LANES, load, store
 
 PACKED_INPUTS = 16
-read_int32 = int32_reader(1)
+read_int32, ceil_div = int32_reader(1), inner(sweep.ceil_div)
 
 
 class Plan(NamedTuple):
@@ -114,7 +115,7 @@ def scatter(p: Plan, at: Buffers, example: int, first: int, count: int, sums: An
     middle = example * p.skip_length + (p.skip_length - p.outputs) // 2
     skip = floats(at.skip, (middle + first) * p.features)
     # Lanes beyond the features spill into later rows, so the last few rows cannot use vectors.
-    whole, row, j = max(count + 1 - -(-p.width // p.features), 0), 0, 0
+    whole, row, j = max(count + 1 - ceil_div(p.width, p.features), 0), 0, 0
     for i in range(0, whole * p.width, LANES):
         total = load(sums, i) + load(at.bias, j)
         store(y, row + j, total + load(skip, row + j) if p.skip_length else total)
@@ -127,10 +128,10 @@ def scatter(p: Plan, at: Buffers, example: int, first: int, count: int, sums: An
 
 @inner
 def convolve_rows(p: Plan, at: Buffers, item: int, scratch: Any) -> None:
-    example, part = divmod(item, -(-p.outputs // p.item_outputs))
+    example, part = divmod(item, ceil_div(p.outputs, p.item_outputs))
     first, slots = part * p.item_outputs, floats(scratch, p.positions)
     count = min(p.item_outputs, p.outputs - first)
-    runs = -(-count // p.run)
+    runs = ceil_div(count, p.run)
     gather(p, at, example, first - p.before, runs * p.run + (p.taps - 1) * p.dilation, scratch)
     if p.tile:
         convolve_tiles(p, at.packed, scratch, slots, runs)

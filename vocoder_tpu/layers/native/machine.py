@@ -60,7 +60,7 @@ def call(builder: ir.IRBuilder, address: ir.Value, *words: ir.Value) -> ir.Value
 def symbol(name: str) -> Any:
     """A function that gives the address of the C function `name`, and survives the disk cache."""
 
-    def emit(builder: ir.IRBuilder, _: ir.Value) -> ir.Value:
+    def emit(builder: ir.IRBuilder) -> ir.Value:
         function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(WORD, []), name)
         return builder.ptrtoint(function, WORD)
 

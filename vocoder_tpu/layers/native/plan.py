@@ -21,8 +21,8 @@ def round_up(size: int, unit: int) -> int:
 
 def tiles_for(taps: int) -> list[int]:
     """0 stands for the direct form."""
-    longer = [tile for tile in TILES if tile > max(taps, LONGEST_TOOM_COOK)]
-    return [0, *[LONGEST_TOOM_COOK] * (taps == TOOM_COOK_TAPS), *longer]
+    fourier = [tile for tile in TILES if tile > max(taps, LONGEST_TOOM_COOK)]
+    return [0, LONGEST_TOOM_COOK, *fourier] if taps == TOOM_COOK_TAPS else [0, *fourier]
 
 
 def make_plan(sweep: Sweep, batch: int, inputs: int, features: int, tile: int) -> Plan:
@@ -30,8 +30,9 @@ def make_plan(sweep: Sweep, batch: int, inputs: int, features: int, tile: int) -
     products = count_products(tile) if tile else sweep.taps
     run = (tile - sweep.taps + 1) * phases if tile else 1
     runs, widest = ceil_div(sweep.outputs, run), max(inputs, width)
+    # A row of the direct form is in cache as input and as output, each also in scratch space.
     most_rows = max(ITEM_FLOATS // ((products + tile if tile else 4) * widest), LEAST_ROWS)
-    parts = round_up(ceil_div(runs * phases, most_rows), 2)
+    parts = round_up(ceil_div(runs * phases, most_rows), 2)  # Even, for two cores to share.
     item_runs = round_up(ceil_div(runs, parts) * phases, BLOCK_ROWS) // phases
     packers = ceil_div(inputs, PACKED_INPUTS)
     reach = max(tile, sweep.taps) * sweep.dilation
