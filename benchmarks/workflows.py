@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,8 @@ from vocoder_tpu.training.mesh import make_mesh
 from vocoder_tpu.training.step import ShardedTask
 
 SAMPLE = Path(__file__).parents[1] / "data"
-PERIOD = 250  # Steps between evaluations and saves: more often than in any config.
+OURS = (sys.executable, "-m", "vocoder_tpu")
+TURN_STEPS = 20
 
 
 def timed(*command: object) -> float:
@@ -34,20 +37,8 @@ def timed(*command: object) -> float:
     return time.perf_counter() - start
 
 
-def ours(*arguments: object) -> float:
-    return timed(sys.executable, "-m", "vocoder_tpu", *arguments)
-
-
-def loop(folder: Path, _: str) -> dict[str, Any]:
-    """Seconds for each step of the HiFi-GAN demo, whose short steps show any overhead most."""
-    often = (f"--config.eval_every={PERIOD}", f"--config.checkpoint_every={PERIOD}")
-    steps = f"--config.num_steps={2 * PERIOD + 50}"
-    ours("train", "--config=hifigan:demo", f"--workdir={folder}", steps, *often)
-    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    # One whole period, after the first evaluation has compiled.
-    in_loop = np.mean([1 / line["steps_per_sec"] for line in lines if line["step"] > PERIOD + 50])
-
-    config = load_config("hifigan:demo")
+def bare_steps(config: Any) -> Callable[[], None]:
+    """A job of `TURN_STEPS` steps, with nothing around them."""
     task = build_task(config, jnp.float32)
     sharded = ShardedTask(task, make_mesh(config.batch_size, 1), seed=0)
     batch = jax.tree.map(
@@ -55,13 +46,46 @@ def loop(folder: Path, _: str) -> dict[str, Any]:
     )
     state = sharded.init({})
 
-    def fifty_steps() -> None:
+    def job() -> None:
         nonlocal state
-        for _ in range(50):
+        for _ in range(TURN_STEPS):
             state = sharded.step(task.phase(0), state, batch, np.zeros(1, bool))[0]
         jax.block_until_ready(state)
 
-    return {"seconds": in_loop, "bare": median_seconds(fifty_steps, repeats=3) / 50}
+    job()
+    return job
+
+
+def loop(folder: Path, _: str) -> dict[str, Any]:
+    """Seconds for each step of the HiFi-GAN demo, whose short steps show any overhead most.
+
+    The job and the bare step take turns, as the machine's speed drifts by more than they differ.
+    """
+    config = load_config("hifigan:demo")
+    bare, log = bare_steps(config), folder / "metrics.jsonl"
+    # One whole period, after the first evaluation and save have compiled.
+    first = config.checkpoint_every + 2 * config.log_every
+    last = first + config.checkpoint_every
+    command = ("train", "--config=hifigan:demo", f"--workdir={folder}")
+    job = subprocess.Popen([*OURS, *command], stderr=subprocess.DEVNULL)
+    lines, pauses = [], []
+    try:
+        while (step := max((line["step"] for line in lines), default=0)) < last:
+            start = time.perf_counter()
+            if step >= first:
+                bare()
+                pauses.append(time.perf_counter() - start)
+            job.send_signal(signal.SIGCONT)
+            time.sleep(1)
+            assert job.poll() is None, "Training failed."
+            job.send_signal(signal.SIGSTOP)
+            lines = [*map(json.loads, log.read_text().splitlines())] if log.exists() else []
+    finally:
+        job.kill()
+        job.wait()
+    timed_lines = (line for line in lines if first < line["step"] <= last)
+    seconds = sum(config.log_every / line["steps_per_sec"] for line in timed_lines) - sum(pauses)
+    return {"seconds": seconds / (last - first), "bare": np.mean(pauses) / TURN_STEPS}
 
 
 def process(folder: Path, peer_python: str) -> dict[str, Any]:
@@ -72,7 +96,7 @@ def process(folder: Path, peer_python: str) -> dict[str, Any]:
     synthesize = ("synthesize", f"--model={folder}", f"--output={folder}/out", folder / "clip.wav")
     script = (peer_python, "-m", "benchmarks.peers.torch_script", folder)
     return {
-        "seconds": median_seconds(lambda: ours(*synthesize), repeats=3),
+        "seconds": median_seconds(lambda: timed(*OURS, *synthesize), repeats=3),
         "torch": median_seconds(lambda: timed(*script), repeats=3),
     }
 
