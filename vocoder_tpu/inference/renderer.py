@@ -57,9 +57,9 @@ class JaxRenderer:
         self.model = model
         self.window_sizes = CPU_WINDOWS if on_cpu else ACCELERATOR_WINDOWS
         self.max_clips = 2 if on_cpu else 16
-        forgets = not jax.tree.leaves(jax.eval_shape(lambda: model.initial_carry(1)))
+        abreast = on_cpu and not jax.tree.leaves(self.start(1))
         # Cores that share the layers of one window can spend half their time trading activations.
-        self.max_windows = min(usable_cores(), MAX_THREADS) if on_cpu and forgets else 1
+        self.max_windows = min(usable_cores(), MAX_THREADS) if abreast else 1
         self._params = jax.device_put(params)
         self._program = window_program(jax.config.values["jax_compilation_cache_dir"])
 

@@ -10,6 +10,7 @@ import numpy as np
 from vocoder_tpu.audio.mel import SILENCE
 from vocoder_tpu.audio.slicing import padded_slice
 from vocoder_tpu.inference.renderer import Renderer
+from vocoder_tpu.layers.sweep import ceil_div
 from vocoder_tpu.models.base import Window
 from vocoder_tpu.parallel import map_at_once
 
@@ -48,7 +49,7 @@ class Cursor:
         """Yields (clips, samples) pieces of audio, up to frame `stop`."""
         longest, abreast = self._renderer.window_sizes[-1], self._renderer.max_windows
         while (left := stop - self.position) > 0:
-            share = min(max(-(-left // abreast), LEAST_SHARE), longest)
+            share = min(max(ceil_div(left, abreast), LEAST_SHARE), longest)
             counts = [min(share, left - done) for done in range(0, left, share)[:abreast]]
             yield from self.render(clips, counts)
 
