@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from vocoder_tpu.layers.target import lowering_for
+from vocoder_tpu.kernels.target import lowering_for
 
 
 def useful_flops(function: Callable[..., Any], *arguments: Any) -> float:

@@ -14,13 +14,13 @@ from benchmarks.peers.timing import median_seconds
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.datasets.batch import Batch
 from vocoder_tpu.layers.norms import fold_weight_norm
-from vocoder_tpu.models.critics import Critics
+from vocoder_tpu.models.critics.ensemble import build_critics
 from vocoder_tpu.models.hifigan import HifiGan
 from vocoder_tpu.models.hift import Hift
 from vocoder_tpu.models.wavegru import WaveGru
 from vocoder_tpu.tasks import pruning
 from vocoder_tpu.tasks.autoregressive import AutoregressiveTask
-from vocoder_tpu.tasks.gan import GanTask, LossWeights
+from vocoder_tpu.tasks.gan import GanTask
 from vocoder_tpu.tasks.optimizer import Optimizer
 from vocoder_tpu.tasks.task import Task
 from vocoder_tpu.training.mesh import make_mesh
@@ -55,6 +55,8 @@ MODELS: dict[str, Any] = {
         )
     ),
 }
+PERIODS = {"periods": (2, 3, 5, 7, 11)}
+WEIGHTS = {"mel": 45.0, "adversarial": 1.0, "feature_matching": 2.0}
 RESOLUTIONS = ((1024, 120, 600), (2048, 240, 1200), (512, 50, 240))
 RNG = np.random.default_rng(0)
 
@@ -65,11 +67,14 @@ def make_task(name: str, dtype: Any) -> Task:
     if name == "wavegru":
         return AutoregressiveTask(model, Optimizer(clip_norm=1.0), segment_frames=5)
     if name == "hift":
-        critics = Critics(last_period_stride=1, scales=0, resolutions=RESOLUTIONS, dtype=dtype)
-        weights = LossWeights(feature_matching=4.0, relativistic=1.0, f0=1.0)
+        critics = build_critics(
+            PERIODS | {"last_period_stride": 1, "resolutions": RESOLUTIONS}, dtype
+        )
+        weights = WEIGHTS | {"feature_matching": 4.0, "relativistic": 1.0, "f0": 1.0}
         return GanTask(model, critics, Optimizer(clip_norm=5.0), weights, segment_frames=51)
     optimizer = Optimizer(b1=0.8, b2=0.99, weight_decay=0.01, decay_rate=0.999)
-    return GanTask(model, Critics(dtype=dtype), optimizer, LossWeights(), segment_frames=32)
+    critics = build_critics(PERIODS | {"scales": 3}, dtype)
+    return GanTask(model, critics, optimizer, WEIGHTS, segment_frames=32)
 
 
 def noise(*shape: int) -> np.ndarray:

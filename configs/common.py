@@ -7,7 +7,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from vocoder_tpu.errors import Refusal
+from vocoder_tpu.base.errors import Refusal
+from vocoder_tpu.models.critics.ensemble import default_critic_fields
+from vocoder_tpu.tasks.losses.base import LOSSES
 
 SAMPLE = str(resources.files("vocoder_tpu") / "sample")
 
@@ -19,6 +21,13 @@ TINY = {
     "log_every": 5,
     "eval_every": 10,
     "checkpoint_every": 10,
+}
+# The upsampling stages and residual blocks that HiFi-GAN and HiFT share.
+TRUNK = {
+    "width": 512,
+    "block_kernels": (3, 7, 11),
+    "block_dilations": ((1, 3, 5), (1, 3, 5), (1, 3, 5)),
+    "block_depth": 2,
 }
 
 
@@ -41,6 +50,7 @@ def base_config() -> ConfigDict:
         "min_hz": 0.0,
         "max_hz": 8_000.0,
         "centered": False,
+        "floor": 1e-5,
     }
     config.model = {"mel_mean": 0.0, "mel_std": 1.0}  # The input is (mel - mean) / std.
     config.optimizer = {
@@ -64,17 +74,12 @@ def base_config() -> ConfigDict:
 def gan_config() -> ConfigDict:
     config = base_config()
     config.critic_start_step = 0  # Before it, only the reconstruction losses train.
-    config.critic_warmup_steps = 0  # From their start, critics learn this long before they teach.
+    # Steps in which the critics train before the adversarial losses apply to the generator.
+    config.critic_warmup_steps = 0
     config.finetune.critic_warmup_steps = 100
-    config.model.update(
-        {
-            "width": 512,
-            "block_kernels": (3, 7, 11),
-            "block_dilations": ((1, 3, 5), (1, 3, 5), (1, 3, 5)),
-            "block_depth": 2,
-        }
-    )
-    config.critics = {"periods": (2, 3, 5, 7, 11), "width": 1024}
+    # Every critic (discriminator) and every loss has its fields here, so any recipe can use it.
+    config.critics = default_critic_fields() | {"periods": (2, 3, 5, 7, 11)}
+    config.loss = dict.fromkeys(LOSSES.all(), 0.0) | {"adversarial": 1.0}
     return config
 
 

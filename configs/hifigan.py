@@ -4,7 +4,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from vocoder_tpu.configs.common import SAMPLE, TINY, gan_config, with_variant
+from vocoder_tpu.configs.common import SAMPLE, TINY, TRUNK, gan_config, with_variant
 
 DEFAULT_VARIANT = "v1"
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -61,12 +61,13 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
     config.batch_size = 32
     config.segment_length = 8192
     config.model.update(
+        TRUNK,
         kind="hifigan",
         upsample_rates=(8, 8, 2, 2),
         upsample_kernels=(16, 16, 4, 4),
         zero_padded=False,
     )
-    config.critics.update(last_period_stride=3, scales=3, resolutions=())
-    config.loss = {"mel": 45.0, "feature_matching": 2.0, "relativistic": 0.0}
+    config.critics.update(last_period_stride=3, scales=3)
+    config.loss.update(mel=45.0, feature_matching=2.0)
     config.optimizer.update(b1=0.8, b2=0.99, weight_decay=0.01, decay_rate=0.999)
     return with_variant(config, VARIANTS, variant)

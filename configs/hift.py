@@ -4,7 +4,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from vocoder_tpu.configs.common import SAMPLE, TINY, gan_config, with_variant
+from vocoder_tpu.configs.common import SAMPLE, TINY, TRUNK, gan_config, with_variant
 
 DEFAULT_VARIANT = "24k"
 AT_22K = {
@@ -78,6 +78,7 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
     config.segment_length = 24_480
     config.mel.update(sample_rate=24_000, fft_size=1920, window_length=1920, hop_length=480)
     config.model.update(
+        TRUNK,
         kind="hift",
         upsample_rates=(8, 5, 3),
         upsample_kernels=(16, 11, 7),
@@ -92,9 +93,8 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
     )
     config.critics.update(
         last_period_stride=1,
-        scales=0,
         resolutions=((1024, 120, 600), (2048, 240, 1200), (512, 50, 240)),
     )
-    config.loss = {"mel": 45.0, "feature_matching": 4.0, "relativistic": 1.0, "f0": 1.0}
+    config.loss.update(mel=45.0, feature_matching=4.0, relativistic=1.0, f0=1.0)
     config.optimizer.clip_norm = 5.0
     return with_variant(config, VARIANTS, variant)

@@ -8,7 +8,7 @@ from flax import traverse_util
 
 from tests.parity import weights
 from vocoder_tpu.audio.mel import MelSpec
-from vocoder_tpu.formats.torch_names import torch_layer
+from vocoder_tpu.convert.torch_names import torch_layer
 from vocoder_tpu.models.hifigan import HifiGan
 from vocoder_tpu.models.hift import Hift
 from vocoder_tpu.models.wavegru import WaveGru

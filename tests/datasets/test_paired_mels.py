@@ -4,9 +4,9 @@ import scipy.ndimage
 
 from tests.speech import sample, write
 from vocoder_tpu.audio.mel import MelSpec, log_mel
+from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.datasets.prepare import DataRequest, prepare
 from vocoder_tpu.datasets.store import Span
-from vocoder_tpu.errors import Refusal
 
 SPEC, CENTERED = MelSpec(), MelSpec(centered=True)
 

@@ -8,10 +8,10 @@ import pytest
 
 from tests.speech import RATE, sample, write
 from vocoder_tpu.audio.mel import MelSpec, log_mel
+from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.datasets import store
 from vocoder_tpu.datasets.offline_tfds import tfds
 from vocoder_tpu.datasets.prepare import DataRequest, corpus_identity, prepare
-from vocoder_tpu.errors import Refusal
 
 SPEC = MelSpec()
 
@@ -135,7 +135,7 @@ def test_f0_lines_up_with_the_audio_across_pieces(tmp_path):
 
 
 def test_memory_does_not_follow_a_recordings_length(tmp_path, monkeypatch):
-    monkeypatch.setattr("vocoder_tpu.parallel.usable_cores", lambda: 1)
+    monkeypatch.setattr("vocoder_tpu.base.parallel.usable_cores", lambda: 1)
 
     def peak(minutes):
         write(

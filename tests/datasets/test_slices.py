@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.speech import RATE, write
-from vocoder_tpu.audio.mel import SILENCE, MelSpec, log_mel
+from vocoder_tpu.audio.mel import MelSpec, log_mel
 from vocoder_tpu.datasets.batch import SliceShape
 from vocoder_tpu.datasets.holdout import split_corpus
 from vocoder_tpu.datasets.prepare import DataRequest, prepare
@@ -26,7 +26,8 @@ def test_slices_line_up_with_the_whole_clips_mel_in_any_geometry(tmp_path, seed)
     slices = Slices(corpus, split_corpus(corpus)[0], SliceShape(frames, context), 64, seed)
     batch = slices.batch(0, range(64))
     mels = [
-        np.pad(log_mel(c, spec), [(context, 200), (0, 0)], constant_values=SILENCE) for c in clips
+        np.pad(log_mel(c, spec), [(context, 200), (0, 0)], constant_values=MelSpec().silence)
+        for c in clips
     ]
     for (span, start), mel, audio in zip(slices.places(0), batch.mel, batch.audio, strict=True):
         np.testing.assert_allclose(mel, mels[span.clip][start:][: frames + 2 * context], atol=1e-5)

@@ -9,10 +9,10 @@ import pytest
 
 from tests.speech import RATE, sample, write
 from vocoder_tpu.audio.mel import MelSpec
+from vocoder_tpu.base.errors import Refusal, Unavailable
 from vocoder_tpu.datasets.offline_tfds import tfds
 from vocoder_tpu.datasets.prepare import DataRequest, prepare
 from vocoder_tpu.datasets.store import Span
-from vocoder_tpu.errors import Refusal, Unavailable
 
 
 def clips_of(data):

@@ -13,7 +13,7 @@ from etils import epath
 from PIL import Image
 
 from vocoder_tpu.audio.mel import MelSpec, log_mel
-from vocoder_tpu.errors import Refusal
+from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.evaluation import evaluate as evaluation
 
 RATE = 22050

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import scipy.signal
 
-from vocoder_tpu.audio.mel import MelSpec
+from vocoder_tpu.audio.mel import MelSpec, mel_l1
 from vocoder_tpu.evaluation import metrics
 
 RATE = 22050
-SILENCE = np.zeros(RATE, np.float32)
+MelSpec().silence = np.zeros(RATE, np.float32)
 
 
 def noise(samples, level=0.1, seed=0):
@@ -20,13 +20,13 @@ def voice(hz):
 
 def test_mel_l1_of_a_gain_is_its_log():
     audio = noise(RATE)
-    assert metrics.mel_l1(audio, audio / 2, MelSpec()) == pytest.approx(np.log(2), rel=1e-4)
+    assert mel_l1(audio, audio / 2, MelSpec()) == pytest.approx(np.log(2), rel=1e-4)
 
 
 def test_mel_l1_hears_above_the_models_top_band():
     audio = noise(RATE, 0.01)
     whistle = np.hanning(RATE) * np.sin(2 * np.pi * 10_000 * np.arange(RATE) / RATE)
-    assert metrics.mel_l1(audio, (audio + whistle).astype(np.float32), MelSpec()) > 0.05
+    assert mel_l1(audio, (audio + whistle).astype(np.float32), MelSpec()) > 0.05
 
 
 def test_stft_error_matches_scipy(sentence):
@@ -54,14 +54,14 @@ def test_pesq_is_wide_band_at_16_khz(sentence):
 
 def test_pesq_is_undefined_without_enough_sound(sentence):
     pytest.importorskip("pesq")
-    assert metrics.pesq(SILENCE, SILENCE, RATE) is None
+    assert metrics.pesq(MelSpec().silence, MelSpec().silence, RATE) is None
     assert metrics.pesq(sentence, 0 * sentence, RATE) is None
     assert metrics.pesq(voice(200)[:2205], voice(200)[:2205], RATE) is None
 
 
 def test_pesq_refuses_what_could_crash_it():
     with pytest.raises(ValueError, match="at most 15 s"):
-        metrics.pesq(np.tile(SILENCE, 20), np.tile(SILENCE, 20), RATE)
+        metrics.pesq(np.tile(MelSpec().silence, 20), np.tile(MelSpec().silence, 20), RATE)
 
 
 def test_stoi_spans_noise_to_the_recording(sentence):
@@ -71,7 +71,12 @@ def test_stoi_spans_noise_to_the_recording(sentence):
 
 @pytest.mark.parametrize(
     "audio",
-    [SILENCE, noise(RATE, 1e-5), noise(256), np.concatenate([noise(2205), SILENCE])],
+    [
+        MelSpec().silence,
+        noise(RATE, 1e-5),
+        noise(256),
+        np.concatenate([noise(2205), MelSpec().silence]),
+    ],
     ids=["silence", "dither", "one frame", "a burst in silence"],
 )
 def test_stoi_is_undefined_without_enough_sound(audio, recwarn):
@@ -86,9 +91,9 @@ def test_a_semitone_is_a_hundred_cents():
 
 
 def test_lost_and_added_voicing_count_alike_and_not_as_pitch_error():
-    real = np.concatenate([voice(200), voice(200), SILENCE, SILENCE])
-    fake = np.concatenate([voice(200), SILENCE, SILENCE, voice(400)])
+    real = np.concatenate([voice(200), voice(200), MelSpec().silence, MelSpec().silence])
+    fake = np.concatenate([voice(200), MelSpec().silence, MelSpec().silence, voice(400)])
     pitch, voicing = metrics.pitch_errors(real, fake, RATE, 256)
     assert pitch < 15
     assert voicing == pytest.approx(0.5, abs=0.02)
-    assert metrics.pitch_errors(voice(200), SILENCE, RATE, 256)[0] is None
+    assert metrics.pitch_errors(voice(200), MelSpec().silence, RATE, 256)[0] is None

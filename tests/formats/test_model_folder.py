@@ -10,7 +10,7 @@ import pytest
 from etils import epath
 
 from tests.small_models import HIFIGAN, MODELS, random_params
-from vocoder_tpu.errors import Refusal
+from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.formats.model_folder import write_model_folder
 from vocoder_tpu.formats.stored_model import read_model
 

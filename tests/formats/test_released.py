@@ -15,7 +15,7 @@ from vocoder_tpu.cli.config import load_config
 from vocoder_tpu.cli.recipe import build_task
 from vocoder_tpu.formats.checkpoints import read_latest
 from vocoder_tpu.formats.workdir import read_record
-from vocoder_tpu.models.base import describe_model
+from vocoder_tpu.models.description import describe_model
 from vocoder_tpu.training.mesh import make_mesh
 from vocoder_tpu.training.record import require_same_run
 from vocoder_tpu.training.saving import in_structure_of

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from tests.small_models import MEL, MODELS, random_mel, random_params
-from vocoder_tpu.audio.mel import SILENCE
-from vocoder_tpu.errors import Refusal
+from vocoder_tpu.audio.mel import MelSpec
+from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.inference.vocoder import Vocoder
 
 GANS = [name for name in MODELS if name != "wavegru"]
@@ -27,7 +27,7 @@ def chunks_of(values, seed, longest):
 def in_one_pass(model, mel, seed=0):
     """As training runs the generator, with no windows."""
     context = [(model.slice_context, model.slice_context), (0, 0)]
-    padded = np.pad(mel, context, constant_values=SILENCE)[None]
+    padded = np.pad(mel, context, constant_values=MelSpec().silence)[None]
     keys = jax.random.key(seed)[None]
     return jax.jit(model.apply)({"params": random_params(model)}, padded, keys).audio[0]
 
@@ -179,5 +179,5 @@ def test_bad_input_is_refused(name, mel, options, message):
 
 def test_an_acoustic_models_overshoot_is_accepted():
     mel = random_mel(4)
-    mel[0, :2] = SILENCE - 2, MEL.ceiling + 1
+    mel[0, :2] = MelSpec().silence - 2, MEL.ceiling + 1
     assert np.isfinite(small("hifigan")(mel)).all()

@@ -12,13 +12,13 @@ import scipy.signal
 
 from tests.small_models import MEL, MODELS, random_mel, random_params
 from vocoder_tpu.audio import mu_law
-from vocoder_tpu.audio.mel import SILENCE
-from vocoder_tpu.inference import sparse_kernel
+from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.inference.renderer import JaxRenderer, render_window
-from vocoder_tpu.inference.sparse_renderer import SparseRenderer
 from vocoder_tpu.inference.vocoder import Vocoder
-from vocoder_tpu.models import wavegru_scan
-from vocoder_tpu.models.base import Window
+from vocoder_tpu.kernels.sparse_gru import sampler
+from vocoder_tpu.models.wavegru import scan
+from vocoder_tpu.models.wavegru.sparse_renderer import SparseRenderer
+from vocoder_tpu.models.window import Window
 
 SMALL = MODELS["wavegru"].clone(rnn_dim=48)
 ODD = SMALL.clone(rnn_dim=21, embed_dim=5, dilations=(1,), upsample_rates=(20, 2))
@@ -45,16 +45,18 @@ def scan_along(model, codes):
         conditioning, noise = model.window_inputs(Window(mel, zero, zero, zero, zero + SEED))
         state, code, _ = model.initial_carry(1)
         inputs = model.mel_drives(conditioning), codes.reshape(-1, model.upsample_rates[-1], 1)
-        logits = wavegru_scan.sample(model.cell_weights(), state, code, *inputs, lambda _, c: c)[2]
+        logits = scan.sample(model.cell_weights(), state, code, *inputs, lambda _, c: c)[2]
         return noise[0], logits.reshape(-1, mu_law.NUM_CODES)
 
-    mel = np.pad(MEL_FRAMES, [(model.context_frames,) * 2, (0, 0)], constant_values=SILENCE)
+    mel = np.pad(
+        MEL_FRAMES, [(model.context_frames,) * 2, (0, 0)], constant_values=MelSpec().silence
+    )
     apply = jax.jit(functools.partial(model.apply, method=run))
     return apply({"params": pruned_params(model)}, mel[None], np.int32(codes))
 
 
 def watched_kernel(model, steps, monkeypatch):
-    sample = sparse_kernel.sample
+    sample = sampler.sample
 
     def watched(*arguments):
         noise, _, codes, _ = arguments[-4:]
@@ -62,15 +64,15 @@ def watched_kernel(model, steps, monkeypatch):
         sample(*arguments[:-1], logits)
         steps.append((noise, logits, codes))
 
-    monkeypatch.setattr(sparse_kernel, "sample", watched)
-    return SparseRenderer(model, pruned_params(model))
+    monkeypatch.setattr(sampler, "sample", watched)
+    return SparseRenderer(model, model.upsample_rates[-1], pruned_params(model))
 
 
 def watched_scan(model, steps, monkeypatch):
     # A saved trace can hold no callback.
     monkeypatch.setattr("vocoder_tpu.inference.renderer.window_program", lambda _: render_window)
     renderer, seen = JaxRenderer(model, pruned_params(model)), []
-    sample, render = wavegru_scan.sample, renderer.render
+    sample, render = scan.sample, renderer.render
 
     def watched(*arguments):
         states, codes, logits = sample(*arguments)
@@ -84,7 +86,7 @@ def watched_scan(model, steps, monkeypatch):
         steps.append([np.asarray(x)[: window.count[0] * MEL.hop_length] for x in seen.pop()])
         return result
 
-    monkeypatch.setattr(wavegru_scan, "sample", watched)
+    monkeypatch.setattr(scan, "sample", watched)
     renderer.render, renderer.window_sizes = keep_wanted, (32,)
     return renderer
 
@@ -113,6 +115,6 @@ def test_noise_logits_draws_and_audio_ignore_how_a_clip_is_cut(watch, model, mon
         expected_noise, expected = scan_along(model, codes)
         np.testing.assert_array_equal(noise, expected_noise)
         np.testing.assert_allclose(logits, expected, atol=1e-5 * np.abs(expected).max())
-        assert np.count_nonzero(codes != wavegru_scan.draw_code(expected, noise, temperature)) <= 3
+        assert np.count_nonzero(codes != scan.draw_code(expected, noise, temperature)) <= 3
         filtered = scipy.signal.lfilter([1], [1, -mu_law.PRE_EMPHASIS], mu_law.CODE_VALUES[codes])
         np.testing.assert_allclose(audio, filtered.clip(-1, 1), atol=1e-5)

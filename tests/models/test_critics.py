@@ -3,9 +3,12 @@ import numpy as np
 
 from tests import recorded
 from vocoder_tpu.layers.norms import iterate_spectral_norm
-from vocoder_tpu.models.critics import Critics
-from vocoder_tpu.tasks import losses
+from vocoder_tpu.models.critics.ensemble import build_critics
 from vocoder_tpu.tasks.gan import fold_critics
+from vocoder_tpu.tasks.losses import least_squares
+from vocoder_tpu.tasks.losses.base import scores_of
+from vocoder_tpu.tasks.losses.feature_matching import feature_matching_loss
+from vocoder_tpu.tasks.losses.relativistic import relativistic_loss
 
 RESOLUTIONS = ((1024, 120, 600), (2048, 240, 1200), (512, 50, 240))
 
@@ -17,7 +20,7 @@ def layer_names(depth, conv, head):
 def judge(critics, params, spectral, expected):
     run = jax.jit(lambda p, s, audio: critics.apply({"params": fold_critics(p, s)}, audio))
     real, fake = (run(params, spectral, expected[name]) for name in ("real", "fake"))
-    for i, scores in enumerate(losses.scores_of(real)):
+    for i, scores in enumerate(scores_of(real)):
         recorded.assert_close(scores.reshape(1, -1), expected[f"real_scores_{i}"])
     means = [np.abs(features).mean() for features in jax.tree.leaves(real)]
     np.testing.assert_allclose(means, expected["real_feature_means"], rtol=1e-4)
@@ -44,12 +47,14 @@ def test_period_and_scale_critics_match_the_reference():
             for ours, theirs in layer_names(7, "convs", "conv_post").items()
         }
     }
-    real, fake = judge(Critics(), params, spectral, expected)
+    real, fake = judge(
+        build_critics({"periods": (2, 3, 5, 7, 11), "scales": 3}), params, spectral, expected
+    )
 
-    scores = losses.scores_of(real), losses.scores_of(fake)
-    recorded.assert_close(losses.critic_loss(*scores), expected["critic_loss"])
-    recorded.assert_close(losses.adversarial_loss(scores[1]), expected["generator_loss"])
-    recorded.assert_close(2 * losses.feature_matching_loss(real, fake), expected["feature_loss"])
+    scores = scores_of(real), scores_of(fake)
+    recorded.assert_close(least_squares.critic_loss(*scores), expected["critic_loss"])
+    recorded.assert_close(least_squares.generator_loss(real, fake), expected["generator_loss"])
+    recorded.assert_close(2 * feature_matching_loss(real, fake), expected["feature_loss"])
     iterated = jax.jit(iterate_spectral_norm)(params, spectral)["scale_0"]["conv_1"]
     recorded.assert_close(iterated["u"], expected["next_u0"][0])
     recorded.assert_close(iterated["sigma"], expected["next_sigma"])
@@ -74,9 +79,6 @@ def test_spectrogram_critics_match_the_reference():
         }
         for i in range(3)
     }
-    real, fake = judge(Critics(periods=(), scales=0, resolutions=RESOLUTIONS), params, {}, expected)
-    terms = [
-        losses.relativistic_loss([r], [f])
-        for r, f in zip(losses.scores_of(real), losses.scores_of(fake))
-    ]
+    real, fake = judge(build_critics({"resolutions": RESOLUTIONS}), params, {}, expected)
+    terms = [relativistic_loss([r], [f]) for r, f in zip(scores_of(real), scores_of(fake))]
     np.testing.assert_allclose(terms, expected["relativistic"], rtol=1e-4)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.small_models import random_mel, random_params
-from vocoder_tpu.audio.mel import SILENCE, MelSpec
+from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.inference.vocoder import Vocoder
 from vocoder_tpu.models.hifigan import HifiGan
 from vocoder_tpu.models.hift import Hift
@@ -55,7 +55,7 @@ def random_model(kind, seed):
 def test_a_generators_chunks_equal_its_training_pass(kind, seed):
     model, frames = random_model(kind, seed), 9 + 7 * seed
     mel, params = random_mel(frames) / 4, random_params(model)
-    padded = np.pad(mel, [(model.slice_context,) * 2, (0, 0)], constant_values=SILENCE)
+    padded = np.pad(mel, [(model.slice_context,) * 2, (0, 0)], constant_values=MelSpec().silence)
     whole = jax.jit(model.apply)({"params": params}, padded[None], jax.random.key(0)[None]).audio[0]
     assert whole.shape == (frames * model.mel_spec.hop_length,)
 

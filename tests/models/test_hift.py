@@ -8,10 +8,10 @@ import pytest
 from flax import traverse_util
 
 from tests import recorded, small_models
-from vocoder_tpu.formats.torch_names import torch_layer
+from vocoder_tpu.convert.torch_names import torch_layer
 from vocoder_tpu.layers.edges import Edges
-from vocoder_tpu.models import hift_source
 from vocoder_tpu.models.hift import Hift
+from vocoder_tpu.models.hift import source as hift_source
 
 COUNTS = {"hift_24k": 20_821_295, "hift_22k": 20_460_591}
 

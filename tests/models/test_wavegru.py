@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from tests import recorded
-from vocoder_tpu.models import wavegru_scan
-from vocoder_tpu.models.base import Window
-from vocoder_tpu.models.wavegru import WaveGru
+from vocoder_tpu.models.wavegru import WaveGru, scan
+from vocoder_tpu.models.window import Window
 
 
 def test_matches_the_reference():
@@ -36,7 +35,7 @@ def test_the_forced_sampler_gives_the_training_logits(small):
     @jax.jit
     def both():
         logits, targets = small(mel, codes)
-        forced = wavegru_scan.sample(
+        forced = scan.sample(
             small.cell_weights(),
             jnp.zeros((2, 22)),
             jnp.asarray(codes[:, small.first_sample - 1]),
@@ -80,10 +79,8 @@ def test_the_written_gradient_of_the_scan_matches_autodiff():
         return jax.lax.scan(step, jnp.zeros((2, 6)), summed)[1]
 
     ours, expected = (
-        jax.vjp(unroll, wavegru_scan.Recurrent(gates, candidate), wavegru_scan.Drives(*drives))[1](
-            probe
-        )
-        for unroll in (wavegru_scan.unroll, literal)
+        jax.vjp(unroll, scan.Recurrent(gates, candidate), scan.Drives(*drives))[1](probe)
+        for unroll in (scan.unroll, literal)
     )
     jax.tree.map(lambda a, b: recorded.assert_close(a, b, 1e-5), ours, expected)
 
@@ -92,6 +89,6 @@ def test_the_written_gradient_of_the_scan_matches_autodiff():
 def test_codes_are_drawn_from_the_tempered_softmax(temperature):
     logits = np.array([0.0, 1.0, -50.0, 2.0], "f")
     uniform = (np.arange(10_000) + 0.5) / 10_000
-    codes = wavegru_scan.draw_code(np.tile(logits, (10_000, 1)), uniform, temperature)
+    codes = scan.draw_code(np.tile(logits, (10_000, 1)), uniform, temperature)
     shares = np.bincount(codes, minlength=4) / 10_000
     np.testing.assert_allclose(shares, jax.nn.softmax(logits / temperature), atol=2e-4)

@@ -16,7 +16,7 @@ from tests.tiny import (
     tiny_task,
 )
 from vocoder_tpu.audio.mel import log_mel
-from vocoder_tpu.layers.target import lowering_for
+from vocoder_tpu.kernels.target import lowering_for
 from vocoder_tpu.tasks.task import StepContext
 
 RECIPES = {
@@ -128,7 +128,11 @@ def test_the_critics_share_of_the_generators_gradient_is_the_recipes():
         return loss
 
     ours = jax.jit(
-        jax.grad(lambda x: task.judged_loss(state["critics"], jnp.asarray(real), x, context)[0])
+        jax.grad(
+            lambda x: task.weighted_sum(
+                task.adversarial_losses(state["critics"], jnp.asarray(real), x, context)
+            )
+        )
     )
     assert relative_error(ours(fake), jax.jit(jax.grad(literal))(fake)) < 1e-4
 

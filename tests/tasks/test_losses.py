@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from vocoder_tpu.tasks import losses
+from vocoder_tpu.tasks.losses import relativistic
 
 
 def test_the_median_is_the_lower_middle_value():
@@ -15,15 +15,15 @@ def test_the_median_is_the_lower_middle_value():
         rng.integers(3, size=99).astype("f"),
     ]
     expected = [np.sort(array)[(len(array) - 1) // 2] for array in arrays]
-    np.testing.assert_array_equal(jax.jit(losses.lower_medians)(arrays), expected)
+    np.testing.assert_array_equal(jax.jit(relativistic.lower_medians)(arrays), expected)
 
 
 def test_the_relativistic_loss_is_zero_when_no_score_is_below_the_median():
     scores = [np.ones((2, 5, 1), "f")]
-    loss, (grads,) = jax.value_and_grad(losses.relativistic_loss)(scores, scores)
+    loss, (grads,) = jax.value_and_grad(relativistic.relativistic_loss)(scores, scores)
     assert loss == 0
     assert not np.any(grads)
 
 
 def test_the_relativistic_loss_is_capped():
-    assert losses.relativistic_loss([np.arange(9.0)], [np.zeros(9)]) == np.float32(0.04)
+    assert relativistic.relativistic_loss([np.arange(9.0)], [np.zeros(9)]) == np.float32(0.04)

@@ -159,7 +159,7 @@ def test_a_failed_upload_fails_the_command(trained, gcs, capsys):
 
 
 def test_a_vm_keeps_its_own_account(gcs):
-    code = "import vocoder_tpu.quiet_tensorflow, google.auth; print(google.auth.default())"
+    code = "import vocoder_tpu.datasets.quiet_tensorflow, google.auth; print(google.auth.default())"
     environment = {name: value for name, value in os.environ.items() if name != "NO_GCE_CHECK"}
     assert b"compute_engine" in subprocess.check_output(
         [sys.executable, "-c", code], env=environment

@@ -17,7 +17,7 @@ from tests.tiny import (
     speech_batch,
     tiny_task,
 )
-from vocoder_tpu.audio.mel import SILENCE
+from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.cli.config import load_config
 from vocoder_tpu.cli.recipe import build_task, compute_dtype
 from vocoder_tpu.training import mesh as meshes
@@ -67,18 +67,20 @@ def test_what_devices_exchange_does_not_grow_with_the_batch(name, parameter_shar
 
 
 def test_both_checks_can_fail(monkeypatch):
-    def faulty_spread(mesh):
+    def faulty_data_parallel(mesh):
         """Gathers the batch, and then uses only the first device's share of it."""
 
         def first_share(x):
             gathered = jax.lax.all_gather(x, meshes.AXES, tiled=True)
             return gathered[: len(x)]
 
-        return lambda f: spread_over(mesh)(lambda shared, *xs: f(shared, *map(first_share, xs)))
+        return lambda f: data_parallel_over(mesh)(
+            lambda shared, *xs: f(shared, *map(first_share, xs))
+        )
 
     on_one_device("wavegru")  # Before the fault is put in.
-    spread_over = meshes.spread_over
-    monkeypatch.setattr(meshes, "spread_over", faulty_spread)
+    data_parallel_over = meshes.data_parallel_over
+    monkeypatch.setattr(meshes, "data_parallel_over", faulty_data_parallel)
     sharded = ShardedTask(tiny_task("wavegru"), meshes.make_mesh(8, 1), 0)
     assert largest_error("wavegru", sharded) > 1e-2
     assert bytes_moved(sharded, 16) > bytes_moved(sharded, 8)
@@ -94,7 +96,9 @@ def test_state_is_born_sharded_and_donated():
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize(("level", "mel"), [(0, SILENCE), (3, 2)], ids=["silent", "clipped"])
+@pytest.mark.parametrize(
+    ("level", "mel"), [(0, MelSpec().silence), (3, 2)], ids=["silent", "clipped"]
+)
 def test_extreme_audio_stays_finite(name, level, mel):
     batch = speech_batch(tiny_task(name))
     batch = batch._replace(audio=level * np.sign(batch.audio), mel=np.full_like(batch.mel, mel))

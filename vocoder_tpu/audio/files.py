@@ -11,8 +11,8 @@ import numpy as np
 import soundfile
 import soxr
 
-from vocoder_tpu.errors import Refusal
-from vocoder_tpu.storage import PathLike, local_copy, write_whole
+from vocoder_tpu.base.errors import Refusal
+from vocoder_tpu.storage.files import PathLike, local_copy, write_whole
 
 BLOCK_SAMPLES = 2**18
 MAX_PEAK = 64.0  # Float audio may overshoot 1. Far beyond that, it is unscaled integers.

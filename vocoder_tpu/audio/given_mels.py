@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from vocoder_tpu.audio.mel import SILENCE, MelSpec
-from vocoder_tpu.errors import Refusal, require
-from vocoder_tpu.storage import PathLike, is_remote, local_copy
+from vocoder_tpu.audio.mel import MelSpec
+from vocoder_tpu.base.errors import Refusal, require
+from vocoder_tpu.storage.files import PathLike, is_remote, local_copy
 
 FRAMES_FIRST, BANDS_FIRST = "frames_first", "bands_first"
 OVERSHOOT = 4.0  # How far an acoustic model may stray beyond what the front end can give.
@@ -22,11 +22,11 @@ def check_mel(mel: np.ndarray, spec: MelSpec, name: str = "The mel") -> np.ndarr
     require(mel.dtype.kind == "f", f"{name} holds {mel.dtype}, but a mel holds floats.")
     low, high = float(mel.min()), float(mel.max())
     require(np.isfinite([low, high]).all(), f"{name} has NaN or infinite values.")
-    if low < SILENCE - OVERSHOOT or high > spec.ceiling + OVERSHOOT or 0 <= low < high:
+    if low < spec.silence - OVERSHOOT or high > spec.ceiling + OVERSHOOT or 0 <= low < high:
         guess = "linear magnitudes" if low >= 0 else "decibels"
         raise Refusal(
             f"{name} runs from {low:.3g} to {high:.3g}, as {guess} would. This model's mels run "
-            f"from {SILENCE:.3g} to at most {spec.ceiling:.3g}: they are {spec}."
+            f"from {spec.silence:.3g} to at most {spec.ceiling:.3g}: they are {spec}."
         )
     return mel
 

@@ -6,12 +6,10 @@ import math
 
 import numpy as np
 
-from vocoder_tpu.arrays import Array
 from vocoder_tpu.audio.stft import exact_matmul, hann, magnitudes, pad_samples
-from vocoder_tpu.errors import require, require_positive
+from vocoder_tpu.base.arrays import Array, ceil_div
+from vocoder_tpu.base.errors import require, require_positive
 
-MAGNITUDE_FLOOR = 1e-5
-SILENCE = math.log(MAGNITUDE_FLOOR)
 MAX_FFT_SIZE = 8192
 
 
@@ -27,10 +25,11 @@ class MelSpec:
     min_hz: float = 0.0
     max_hz: float = 8000.0
     centered: bool = False  # Pad with half an FFT of zeros, which gives a clip one frame more.
+    floor: float = 1e-5  # The least magnitude of a band, before the log.
 
     def __post_init__(self) -> None:
         sizes = ("sample_rate", "fft_size", "window_length", "hop_length", "bands")
-        require_positive(self, *sizes, prefix="mel.")
+        require_positive(self, *sizes, "floor", prefix="mel.")
         require(
             self.max_hz <= self.sample_rate / 2,
             f"mel.max_hz is {self.max_hz:g}, above the Nyquist frequency of mel.sample_rate "
@@ -46,7 +45,7 @@ class MelSpec:
     def __str__(self) -> str:
         return (
             f"the natural log of {self.bands} Slaney bands of STFT magnitudes, {self.min_hz:g} to "
-            f"{self.max_hz:g} Hz, floored at {MAGNITUDE_FLOOR:g}, from audio in [-1, 1] at "
+            f"{self.max_hz:g} Hz, floored at {self.floor:g}, from audio in [-1, 1] at "
             f"{self.sample_rate} Hz with FFT {self.fft_size}, window {self.window_length} and hop "
             f"{self.hop_length}"
         )
@@ -57,6 +56,11 @@ class MelSpec:
 
     def num_frames(self, num_samples: int) -> int:
         return num_samples // self.hop_length + (self.centered and num_samples > 0)
+
+    @property
+    def silence(self) -> float:
+        """The value of every band where there is no sound."""
+        return math.log(self.floor)
 
     @functools.cached_property
     def ceiling(self) -> float:
@@ -91,15 +95,22 @@ def log_mel(audio: Array, spec: MelSpec) -> Array:
     if frames == 0:
         return xp.zeros((*audio.shape[:-1], 0, spec.bands), np.float32)
     overhang = spec.fft_size if spec.centered else spec.fft_size - spec.hop_length
-    padded = pad_samples(audio, -(-overhang // 2), "constant" if spec.centered else "reflect")
+    padded = pad_samples(audio, ceil_div(overhang, 2), "constant" if spec.centered else "reflect")
     padded = padded[..., overhang % 2 :]
     spectrum = magnitudes(padded, spec.fft_size, spec.hop_length, spec.window_length)
-    return xp.log(xp.maximum(exact_matmul(spectrum, mel_filters(spec)), MAGNITUDE_FLOOR))
+    return xp.log(xp.maximum(exact_matmul(spectrum, mel_filters(spec)), spec.floor))
+
+
+def mel_l1(audio: Array, reference: Array, spec: MelSpec) -> Array:
+    """(..., samples) -> (...): the mean absolute log-mel error, up to the Nyquist frequency."""
+    difference = log_mel(audio, spec.full_band()) - log_mel(reference, spec.full_band())
+    # Unlike `abs`, this has no slope at zero, where it would push bands that already match.
+    return (difference * audio.__array_namespace__().sign(difference)).mean(axis=(-2, -1))
 
 
 def log_mel_of_range(audio: np.ndarray, spec: MelSpec, start: int, stop: int) -> np.ndarray:
     """`log_mel(audio, spec)[start:stop]`, reading only the samples near those frames."""
-    margin = -(-spec.fft_size // spec.hop_length)
+    margin = ceil_div(spec.fft_size, spec.hop_length)
     first = max(start - margin, 0)
     nearby = np.asarray(audio[first * spec.hop_length : (stop + margin) * spec.hop_length])
     return log_mel(nearby, spec)[start - first : stop - first]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vocoder_tpu.arrays import Array
+from vocoder_tpu.base.arrays import Array
 
 NUM_CODES = 256
 START_CODE = 127

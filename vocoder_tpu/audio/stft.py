@@ -8,7 +8,7 @@ import functools
 
 import numpy as np
 
-from vocoder_tpu.arrays import Array
+from vocoder_tpu.base.arrays import Array, ceil_div
 
 POWER_FLOOR = 1e-9  # Keeps the gradient of a magnitude finite in silence.
 
@@ -47,7 +47,7 @@ def split_frames(audio: Array, fft_size: int, hop_length: int, window_length: in
         return windows[..., ::hop_length, :][..., :count, :]
     # Shifted copies, because a gather and its gradient are slow on every device.
     xp = audio.__array_namespace__()
-    shifts = -(-window_length // hop_length)
+    shifts = ceil_div(window_length, hop_length)
     audio = xp.pad(audio, [(0, 0)] * (audio.ndim - 1) + [(0, shifts * hop_length - window_length)])
     rows = count + shifts - 1
     hops = audio[..., : rows * hop_length].reshape(*audio.shape[:-1], rows, hop_length)

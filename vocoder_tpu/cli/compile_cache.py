@@ -4,7 +4,8 @@ import os
 
 import jax
 
-from vocoder_tpu.storage import PathLike, cache_folder, is_remote
+from vocoder_tpu.storage.caches import cache_folder
+from vocoder_tpu.storage.files import PathLike, is_remote
 
 
 def keep_compiled_programs(folder: PathLike | None = None) -> None:

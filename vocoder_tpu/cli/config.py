@@ -10,7 +10,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from vocoder_tpu import configs
-from vocoder_tpu.errors import Refusal, require
+from vocoder_tpu.base.errors import Refusal, require
 
 PACKAGED = {
     path.stem: path

@@ -2,8 +2,8 @@
 
 import argparse
 
-from vocoder_tpu.errors import tell
-from vocoder_tpu.formats.conversion import export, import_model
+from vocoder_tpu.base.errors import tell
+from vocoder_tpu.convert.commands import export, import_model
 
 
 def run_import(flags: argparse.Namespace) -> None:

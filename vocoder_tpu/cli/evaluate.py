@@ -6,7 +6,7 @@ import vocoder_tpu
 from vocoder_tpu.cli.compile_cache import keep_compiled_programs
 from vocoder_tpu.evaluation.clips import evaluation_clips
 from vocoder_tpu.evaluation.evaluate import evaluate
-from vocoder_tpu.storage import absolute
+from vocoder_tpu.storage.files import absolute
 
 
 def run_evaluate(flags: argparse.Namespace) -> None:

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from vocoder_tpu.errors import Explained, tell
+from vocoder_tpu.base.errors import Explained, tell
+from vocoder_tpu.cli.process import configure_process
 
 INTERRUPTED = 130
 MODEL_HELP = "a workdir (its latest checkpoint), WORKDIR/checkpoints/STEP, or a model folder"
@@ -34,12 +35,14 @@ def make_parser() -> argparse.ArgumentParser:
     prepare = command("prepare", "Turn recordings into a dataset, as train does.", OVERRIDES_HELP)
     synthesize = command("synthesize", "Turn audio files or .npy mels into DIR/STEM.wav.")
     evaluate = command("evaluate", "Resynthesize audio, and write report.json and index.html.")
-    import_ = command("import", "Turn a HiFi-GAN or CosyVoice checkpoint into a model folder.")
+    import_ = command("import", "Turn another trainer's checkpoint into a model folder.")
     export = command("export", "Write a model in another format.")
 
     for each in (train, prepare):
         each.add_argument(
-            "--config", required=True, help="a file, or hifigan, hift or wavegru; then any :VARIANT"
+            "--config",
+            required=True,
+            help="a file, or a packaged name such as hifigan; then any :VARIANT",
         )
         each.add_argument("--data", help=f"{DATA_HELP} (default: the config's)")
         each.add_argument("--init_from", metavar="MODEL", help=f"fine-tune {MODEL_HELP}")
@@ -65,8 +68,12 @@ def make_parser() -> argparse.ArgumentParser:
     synthesize.add_argument(
         "inputs", nargs="+", metavar="INPUT", help="a file, or a folder of them"
     )
-    synthesize.add_argument("--seed", type=int, default=0, help="for HiFT and WaveGRU (default: 0)")
-    synthesize.add_argument("--temperature", type=float, help="for WaveGRU (default: 1)")
+    synthesize.add_argument(
+        "--seed", type=int, default=0, help="for a model that draws noise (default: 0)"
+    )
+    synthesize.add_argument(
+        "--temperature", type=float, help="for an autoregressive model (default: 1)"
+    )
     evaluate.add_argument(
         "--data", required=True, help=f"{DATA_HELP}; of tfds:NAME, only what training holds out"
     )
@@ -107,6 +114,7 @@ def run(argv: Sequence[str]) -> int:
     flags = parse(argv)
     module = {"prepare": "train", "import": "convert", "export": "convert"}.get(flags.command)
     try:
+        configure_process(flags)
         commands = import_quickly(f"{__package__}.{module or flags.command}")
         getattr(commands, f"run_{flags.command}")(flags)
     except Explained as refusal:
@@ -123,7 +131,6 @@ def run(argv: Sequence[str]) -> int:
 
 
 def main() -> None:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     try:
         code = run(sys.argv[1:])
     except Exception:

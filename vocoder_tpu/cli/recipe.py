@@ -1,25 +1,20 @@
 """From a config to the typed values that the rest of the package takes."""
 
+import copy
 from collections.abc import Collection
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
+from vocoder_tpu.base.errors import require, tell
 from vocoder_tpu.cli.config import flatten
-from vocoder_tpu.errors import Refusal, require, tell
 from vocoder_tpu.formats.stored_model import read_stored
-from vocoder_tpu.models.base import build_model, with_tuples
-from vocoder_tpu.models.critics import Critics
-from vocoder_tpu.models.gan_model import GanModel
-from vocoder_tpu.tasks.autoregressive import AutoregressiveTask
-from vocoder_tpu.tasks.gan import GanTask, LossWeights
-from vocoder_tpu.tasks.optimizer import Optimizer
-from vocoder_tpu.tasks.task import State, Task
-
-MAX_SEGMENT_LENGTH = 2**20
+from vocoder_tpu.models.description import with_tuples
+from vocoder_tpu.tasks.recipe import task_from
+from vocoder_tpu.tasks.state import State
+from vocoder_tpu.tasks.task import Task
 
 
 def compute_dtype(name: str) -> DTypeLike:
@@ -30,44 +25,17 @@ def compute_dtype(name: str) -> DTypeLike:
 
 
 def build_task(config: ConfigDict, dtype: DTypeLike) -> Task:
-    values = with_tuples(config.to_dict())
-    try:
-        model: Any = build_model(values, dtype)
-        shared = {
-            "model": model,
-            "optimizer": Optimizer(**values["optimizer"]),
-            "segment_frames": segment_frames(values["segment_length"], model.mel_spec.hop_length),
-        }
-        if not isinstance(model, GanModel):
-            return AutoregressiveTask(**shared, prune_steps=values["prune_steps"])
-        return GanTask(
-            **shared,
-            critics=Critics(**values["critics"], dtype=dtype),
-            weights=LossWeights(**values["loss"]),
-            critic_start_step=values["critic_start_step"],
-            critic_warmup_steps=values["critic_warmup_steps"],
-        )
-    except (KeyError, TypeError) as error:
-        raise Refusal(
-            f"The config has a missing or unknown field ({error}). Start from a packaged one."
-        ) from None
+    return task_from(config.to_dict(), dtype)
 
 
-def segment_frames(length: int, hop: int) -> int:
-    nearest = min(max(round(length / hop), 1), MAX_SEGMENT_LENGTH // hop) * hop
-    require(
-        length == nearest,
-        f"segment_length is {length}, but it must be a multiple of mel.hop_length, {hop}, up to "
-        f"{MAX_SEGMENT_LENGTH}. The nearest that works is --config.segment_length={nearest}.",
-    )
-    return length // hop
+def for_fine_tuning(
+    config: ConfigDict, path: str, overridden: Collection[str]
+) -> tuple[ConfigDict, State]:
+    """A copy of `config` with the stored architecture and mel and its own `finetune` settings.
 
-
-def adopt_pretrained(config: ConfigDict, path: str, overridden: Collection[str]) -> State:
-    """Gives `config` the stored architecture and mel, and its `finetune` settings.
-
-    Returns the stored weights.
+    The stored weights come with it.
     """
+    config = copy.deepcopy(config)
     description, state = read_stored(path, more_items=("critics",))
     kind = description["model"]["kind"]
     require(kind == config.model.kind, f"{path} is a {kind} model. Use --config={kind}.")
@@ -77,7 +45,8 @@ def adopt_pretrained(config: ConfigDict, path: str, overridden: Collection[str])
                 f"{section}.{name}" not in overridden or config[section][name] == value,
                 f"{section}.{name} is {value} in {path}, and --init_from keeps it. Leave it unset.",
             )
-            config[section][name] = value
+            with config[section].unlocked():  # A config need not spell out every field.
+                config[section][name] = value
     if "segment_length" not in overridden:
         hop = config.mel.hop_length
         config.segment_length = max(round(config.segment_length / hop), 1) * hop
@@ -87,4 +56,4 @@ def adopt_pretrained(config: ConfigDict, path: str, overridden: Collection[str])
         f"Fine-tuning at a learning rate of {config.optimizer.learning_rate:g}, on segments of "
         f"{config.segment_length} samples."
     )
-    return state
+    return config, state

@@ -5,7 +5,7 @@ import argparse
 import vocoder_tpu
 from vocoder_tpu.cli.compile_cache import keep_compiled_programs
 from vocoder_tpu.inference.files import synthesize_files
-from vocoder_tpu.storage import absolute
+from vocoder_tpu.storage.files import absolute
 
 
 def run_synthesize(flags: argparse.Namespace) -> None:

@@ -12,13 +12,14 @@ from pathlib import Path
 import jax
 from absl import logging as absl_logging
 
+from vocoder_tpu.base.errors import Explained, Refusal, require, tell
 from vocoder_tpu.cli.compile_cache import keep_compiled_programs
 from vocoder_tpu.cli.config import config_name, load_config
-from vocoder_tpu.cli.recipe import adopt_pretrained, build_task, compute_dtype
+from vocoder_tpu.cli.recipe import build_task, compute_dtype, for_fine_tuning
 from vocoder_tpu.datasets.prepare import DataRequest, prepare
-from vocoder_tpu.errors import Explained, Refusal, require, tell
 from vocoder_tpu.formats.checkpoints import finished_steps
-from vocoder_tpu.storage import absolute, exclusively, is_remote
+from vocoder_tpu.storage.files import absolute, is_remote
+from vocoder_tpu.storage.locks import exclusively
 from vocoder_tpu.training import hosts
 from vocoder_tpu.training.plan import Plan
 from vocoder_tpu.training.run import train
@@ -28,7 +29,7 @@ def run_prepare(flags: argparse.Namespace) -> None:
     # A job may be training on this machine's accelerators.
     jax.config.update("jax_platforms", "cpu")
     silence_libraries()
-    plan = make_plan(flags)
+    plan = make_plan(flags, flags.init_from)
     corpus = prepare(plan.data, plan.task.model.mel_spec, plan.task.slice_shape.f0)
     tell(f"Prepared in {corpus.folder}.")
 
@@ -57,13 +58,9 @@ def run_train(flags: argparse.Namespace) -> None:
         try:
             with hosts.together():
                 # A fine-tuning run that has saved can outlive the model that it started from.
-                if (
-                    flags.init_from
-                    and finished_steps(workdir)
-                    and not absolute(flags.init_from).exists()
-                ):
-                    flags.init_from = os.fspath(workdir)
-                plan = make_plan(flags)
+                gone = flags.init_from and not absolute(flags.init_from).exists()
+                outlived = gone and finished_steps(workdir)
+                plan = make_plan(flags, os.fspath(workdir) if outlived else flags.init_from)
             train(plan, workdir)
         except Explained:
             if jax.process_count() > 1:
@@ -98,22 +95,20 @@ def cluster_of(flags: argparse.Namespace) -> hosts.Cluster | None:
     return hosts.Cluster(*values)
 
 
-def make_plan(flags: argparse.Namespace) -> Plan:
+def make_plan(flags: argparse.Namespace, init_from: str | None) -> Plan:
     config = load_config(flags.config, flags.overrides)
     settings = [name for name, kind in typing.get_type_hints(Plan).items() if kind is int]
     missing = [name for name in (*settings, "data", "dtype", "model") if name not in config]
     require(not missing, f"The config lacks {', '.join(missing)}. Start from a packaged one.")
     config.data = config.data if flags.data is None else flags.data
     require(config.data, "--data is empty. Give a folder of audio, or tfds:NAME.")
-    pretrained = (
-        adopt_pretrained(config, flags.init_from, flags.overrides) if flags.init_from else {}
+    config, pretrained = (
+        for_fine_tuning(config, init_from, flags.overrides) if init_from else (config, {})
     )
-    if config.num_steps < config.get("prune_steps", 0):
-        tell(f"num_steps ends before prune_steps, {config.prune_steps}, so short of 90% sparsity.")
     return Plan(
         task=build_task(config, compute_dtype(config.dtype)),
         data=DataRequest(config.data, flags.mels, flags.mel_layout),
         pretrained=pretrained,
-        config=config.to_dict() | {"init_from": flags.init_from},
+        config=config.to_dict() | {"init_from": init_from},
         **{name: config[name] for name in settings},
     )

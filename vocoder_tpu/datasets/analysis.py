@@ -15,12 +15,12 @@ from vocoder_tpu.audio.files import UnusableAudio
 from vocoder_tpu.audio.mel import MelSpec, log_mel_of_range
 from vocoder_tpu.audio.pitch import track_pitch
 from vocoder_tpu.audio.slicing import padded_slice
+from vocoder_tpu.base.errors import name_some, require
+from vocoder_tpu.base.parallel import map_ahead
 from vocoder_tpu.datasets.batch import Batch
 from vocoder_tpu.datasets.paired_mels import PairedMels
 from vocoder_tpu.datasets.source import Recording, Source
 from vocoder_tpu.datasets.store import BLOCK_FRAMES, Index, serialize
-from vocoder_tpu.errors import name_some, require
-from vocoder_tpu.parallel import map_ahead
 
 PIECE_FRAMES = 32 * BLOCK_FRAMES
 PITCH_MARGIN_FRAMES = 16
@@ -117,4 +117,4 @@ class Analysis:
             samples, (start - margin) * hop - delay, (stop - start + 2 * margin) * hop
         )
         f0 = track_pitch(wide, self.spec.sample_rate, hop)[margin:-margin] if self.f0 else None
-        return clip, stop, serialize(Batch(mel, wide[margin * hop : -margin * hop], f0))
+        return clip, stop, serialize(Batch(mel, wide[margin * hop : -margin * hop], f0), self.spec)

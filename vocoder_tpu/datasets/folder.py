@@ -11,8 +11,8 @@ import numpy as np
 from etils import epath
 
 from vocoder_tpu.audio.files import local_audio, stream_audio
-from vocoder_tpu.errors import require
-from vocoder_tpu.storage import PathLike, absolute, is_remote, list_bucket, local_copy
+from vocoder_tpu.base.errors import require
+from vocoder_tpu.storage.files import PathLike, absolute, is_remote, list_bucket, local_copy
 
 # The second row cannot be decoded. It is here so that such files are named, and not overlooked.
 AUDIO_SUFFIXES = {

@@ -2,7 +2,7 @@
 
 import tensorflow_datasets as tfds
 
-from vocoder_tpu.quiet_tensorflow import tf
+from vocoder_tpu.datasets.quiet_tensorflow import tf
 
 tfds.core.utils.gcs_utils._is_gcs_disabled = True
 

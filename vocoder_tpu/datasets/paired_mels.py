@@ -9,9 +9,9 @@ from vocoder_tpu.audio import given_mels
 from vocoder_tpu.audio.files import UnusableAudio, open_audio
 from vocoder_tpu.audio.mel import MelSpec, log_mel
 from vocoder_tpu.audio.slicing import padded_slice
+from vocoder_tpu.base.errors import Refusal, name_some, require
+from vocoder_tpu.base.parallel import map_ahead
 from vocoder_tpu.datasets.folder import FoundFile
-from vocoder_tpu.errors import Refusal, name_some, require
-from vocoder_tpu.parallel import map_ahead
 
 COMPARED_FRAMES = 1000
 PROBED_CLIPS = 32

@@ -13,15 +13,18 @@ import threadpoolctl
 from etils import epath
 
 from vocoder_tpu.audio.mel import MelSpec
+from vocoder_tpu.base.errors import name_some, require, tell
 from vocoder_tpu.datasets import store, tfds_speech
 from vocoder_tpu.datasets.analysis import Analysis
 from vocoder_tpu.datasets.folder import AudioFolder, FoundFile, find_files
 from vocoder_tpu.datasets.paired_mels import find_mels, pair_mels
 from vocoder_tpu.datasets.source import TFDS_PREFIX, Source
-from vocoder_tpu.errors import name_some, require, tell
-from vocoder_tpu.storage import absolute, cache_folder, exclusively, is_remote, write_whole
+from vocoder_tpu.storage.caches import cache_folder
+from vocoder_tpu.storage.files import absolute, is_remote, write_whole
+from vocoder_tpu.storage.locks import exclusively
 
 NO_MELS = "none"
+VERSION_1_MEL_FIELDS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +49,7 @@ def prepare(request: DataRequest, spec: MelSpec, f0: bool) -> store.Corpus:
         source = AudioFolder(request.data)
         mel_files = given_mel_files(source, request)
     mel_stamps = [(name, str(file.path), file.stamp) for name, file in mel_files.items()]
-    made_from = [source.label, source.stamp(), mel_stamps, request.mel_layout, repr(spec), f0]
+    made_from = [source.label, source.stamp(), mel_stamps, request.mel_layout, mel_key(spec), f0]
     stem = re.sub("[^a-z0-9]+", "_", source.label.rpartition("/")[2].lower())[:32].strip("_")
     place = Path("_".join(filter(None, ["vocoder", stem, digest(made_from)])), store.TFDS_VERSION)
     folder = local_dir / place
@@ -76,6 +79,16 @@ def data_folders() -> tuple[epath.Path, Path]:
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def mel_key(spec: MelSpec) -> str:
+    """Fields added since version 1 count only when set, so that earlier corpora are still found."""
+    fields = [
+        f"{field.name}={getattr(spec, field.name)!r}"
+        for number, field in enumerate(dataclasses.fields(spec))
+        if number < VERSION_1_MEL_FIELDS or getattr(spec, field.name) != field.default
+    ]
+    return f"MelSpec({', '.join(fields)})"
 
 
 def corpus_identity(corpus: store.Corpus) -> dict[str, object]:

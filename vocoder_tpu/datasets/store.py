@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordWriter
 
-from vocoder_tpu.audio.mel import SILENCE, MelSpec
+from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.audio.slicing import padded_slice
+from vocoder_tpu.base.arrays import ceil_div
+from vocoder_tpu.base.errors import Unavailable
 from vocoder_tpu.datasets.batch import Batch
 from vocoder_tpu.datasets.offline_tfds import tf, tfds
-from vocoder_tpu.errors import Unavailable
-from vocoder_tpu.storage import read_json, write_json
+from vocoder_tpu.storage.versioned import read_json, write_json
 
 FORMAT_VERSION = 1
 TFDS_VERSION = f"{FORMAT_VERSION}.0.0"
@@ -35,12 +36,12 @@ class Index:
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)  # Name, and why.
 
 
-def serialize(frames: Batch) -> list[bytes]:
+def serialize(frames: Batch, spec: MelSpec) -> list[bytes]:
     """Splits one clip's frames, from the start of a block, into records."""
-    hop, records = len(frames.audio) // len(frames.mel), []
+    hop, records = spec.hop_length, []
     for start in range(0, len(frames.mel), BLOCK_FRAMES):
         block = {
-            "mel": padded_slice(frames.mel, start, BLOCK_FRAMES, SILENCE),
+            "mel": padded_slice(frames.mel, start, BLOCK_FRAMES, spec.silence),
             "audio": padded_slice(frames.audio, start * hop, BLOCK_FRAMES * hop),
         }
         if frames.f0 is not None:
@@ -112,7 +113,7 @@ class Corpus:
     def __init__(self, folder: Path, spec: MelSpec) -> None:
         self.folder, self.spec = folder, spec
         self.index = Index(**read_json(folder / INDEX_FILE, FORMAT_VERSION))
-        blocks = -(-np.array(self.index.frames) // BLOCK_FRAMES)
+        blocks = ceil_div(np.array(self.index.frames), BLOCK_FRAMES)
         self._first_blocks = np.cumsum(blocks) - blocks
         # Parsed here, as TFDS's general decoder takes several times as long as the read.
         self._records = tfds.builder_from_directory(folder).as_data_source(
@@ -135,7 +136,7 @@ class Corpus:
 
         has_f0 = "f0" in examples[0].features.feature
         return Batch(
-            mel=cut("mel", start - context, frames + 2 * context, SILENCE),
+            mel=cut("mel", start - context, frames + 2 * context, self.spec.silence),
             audio=cut("audio", start, frames, 0).ravel(),
             f0=cut("f0", start, frames, 0).ravel() if has_f0 else None,
         )

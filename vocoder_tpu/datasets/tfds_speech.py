@@ -11,10 +11,10 @@ import numpy as np
 from etils import epath
 
 from vocoder_tpu.audio.files import check_samples, resample
+from vocoder_tpu.base.errors import Refusal, Unavailable, require, tell
 from vocoder_tpu.datasets.offline_tfds import tfds
 from vocoder_tpu.datasets.source import TFDS_PREFIX
-from vocoder_tpu.errors import Refusal, Unavailable, require, tell
-from vocoder_tpu.storage import is_remote, local_folder
+from vocoder_tpu.storage.files import is_remote, local_folder
 
 
 @dataclasses.dataclass(frozen=True)

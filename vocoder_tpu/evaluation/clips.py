@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from vocoder_tpu.audio.files import UnusableAudio
+from vocoder_tpu.base.errors import tell
 from vocoder_tpu.datasets.folder import AudioFolder
 from vocoder_tpu.datasets.source import TFDS_PREFIX, Recording
-from vocoder_tpu.errors import tell
 from vocoder_tpu.models.base import VocoderModel
 
 Clips = Iterator[tuple[str, np.ndarray]]

@@ -13,7 +13,8 @@ import numpy as np
 from etils import epath
 from tqdm import tqdm
 
-from vocoder_tpu.errors import Refusal, import_extra
+from vocoder_tpu.audio.mel import mel_l1
+from vocoder_tpu.base.errors import Refusal, import_extra
 from vocoder_tpu.evaluation import metrics
 from vocoder_tpu.evaluation.page import COLUMNS, Excerpt, render_page
 from vocoder_tpu.inference.vocoder import Vocoder
@@ -109,7 +110,7 @@ def _score_piece(vocoder: Vocoder, real: np.ndarray, fake: np.ndarray, with_pesq
     rate = vocoder.sample_rate
     pitch, voicing = metrics.pitch_errors(real, fake, rate, vocoder.hop_length)
     return {
-        "mel_l1": metrics.mel_l1(real, fake, vocoder.mel_spec),
+        "mel_l1": float(mel_l1(fake, real, vocoder.mel_spec)),
         "stft_error": metrics.stft_error(real, fake),
         "pesq": metrics.pesq(real, fake, rate) if with_pesq else None,
         "stoi": metrics.stoi(real, fake, rate),

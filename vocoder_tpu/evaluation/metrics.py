@@ -10,10 +10,9 @@ import numpy as np
 import pystoi
 
 from vocoder_tpu.audio.files import resample
-from vocoder_tpu.audio.mel import MelSpec, log_mel
 from vocoder_tpu.audio.pitch import track_pitch
 from vocoder_tpu.audio.stft import magnitudes
-from vocoder_tpu.errors import import_extra
+from vocoder_tpu.base.errors import import_extra
 
 # PESQ's C code overruns its table of 50 utterances, which can each take as little as 0.4 s.
 MAX_SECONDS = 15
@@ -26,12 +25,6 @@ _STOI_SECONDS = 0.384
 
 def _is_silent(audio: np.ndarray) -> bool:
     return bool(np.abs(audio).max() < 1e-4)  # Leaves room for 16-bit dither.
-
-
-def mel_l1(reference: np.ndarray, generated: np.ndarray, spec: MelSpec) -> float:
-    """The mean absolute difference of log-mels whose bands reach the Nyquist frequency."""
-    spec = spec.full_band()
-    return float(np.abs(log_mel(reference, spec) - log_mel(generated, spec)).mean())
 
 
 def stft_error(reference: np.ndarray, generated: np.ndarray) -> float | None:

@@ -1,1 +1,1 @@
-"""What is on disk: checkpoints, the model folder and exports."""
+"""Our own formats: the workdir, its checkpoints, and the model folder."""

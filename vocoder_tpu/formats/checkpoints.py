@@ -10,10 +10,10 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from vocoder_tpu.arrays import Array
-from vocoder_tpu.errors import BucketFailure, Refusal, tell
+from vocoder_tpu.base.arrays import Array
+from vocoder_tpu.base.errors import BucketFailure, Refusal, tell
 from vocoder_tpu.formats.workdir import CHECKPOINTS
-from vocoder_tpu.storage import local_folder
+from vocoder_tpu.storage.files import local_folder
 
 CHECKSUMS = "checksums"
 

@@ -7,10 +7,12 @@ import safetensors.numpy
 from etils import epath
 from flax import traverse_util
 
-from vocoder_tpu.errors import Refusal, require
-from vocoder_tpu.layers.norms import Params
-from vocoder_tpu.models.base import VocoderModel, build_model, describe_model
-from vocoder_tpu.storage import read_json, write_json, write_whole
+from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.base.errors import Refusal, require
+from vocoder_tpu.models.base import VocoderModel
+from vocoder_tpu.models.description import build_model, describe_model
+from vocoder_tpu.storage.files import write_whole
+from vocoder_tpu.storage.versioned import read_json, write_json
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "vocoder.json"

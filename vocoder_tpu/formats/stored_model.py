@@ -5,12 +5,14 @@ from typing import Any
 import jax
 from etils import epath
 
-from vocoder_tpu.errors import Refusal
+from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.formats.model_folder import DESCRIPTION_FILE, read_model_folder
 from vocoder_tpu.formats.workdir import CHECKPOINTS, read_record
-from vocoder_tpu.layers.norms import Params, fold_weight_norm
-from vocoder_tpu.models.base import VocoderModel, build_model, describe_model
-from vocoder_tpu.storage import PathLike, absolute
+from vocoder_tpu.models.base import VocoderModel
+from vocoder_tpu.models.description import build_model, describe_model
+from vocoder_tpu.storage.files import PathLike, absolute
+from vocoder_tpu.tasks.state import INFERENCE_ITEMS, inference_params
 
 
 def read_model(path: PathLike) -> tuple[VocoderModel, Params]:
@@ -35,9 +37,15 @@ def read_stored(
             f"{path} is neither a workdir nor a model folder. Give the --workdir of a run, or the "
             "--output of `import` or `export`."
         )
-    state = read_items(workdir, int(folder.name) if one_step else None, ("model", *more_items))
-    folded = jax.device_get(jax.jit(fold_weight_norm)(state["model"]))
-    return record.identity, state | {"model": folded}
+    # Late, as Optax is slow to import and a model folder does not need it.
+    from vocoder_tpu.tasks.recipe import with_added_fields
+
+    state = read_items(
+        workdir, int(folder.name) if one_step else None, (*INFERENCE_ITEMS, *more_items)
+    )
+    folded = jax.device_get(jax.jit(inference_params)(state))
+    others = {item: state[item] for item in more_items if item in state}
+    return with_added_fields(record.identity), others | {"model": folded}
 
 
 def read_items(workdir: epath.Path, step: int | None, items: tuple[str, ...]) -> dict[str, Any]:

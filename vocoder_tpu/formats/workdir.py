@@ -5,7 +5,7 @@ from typing import Any
 
 from etils import epath
 
-from vocoder_tpu.storage import read_json, write_json
+from vocoder_tpu.storage.versioned import read_json, write_json
 
 FORMAT_VERSION = 1  # Of the record and of the checkpoints beside it.
 RECORD_FILE = "run.json"

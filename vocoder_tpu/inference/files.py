@@ -8,10 +8,10 @@ from etils import epath
 
 from vocoder_tpu.audio import given_mels
 from vocoder_tpu.audio.files import UnusableAudio, read_audio, write_wav
+from vocoder_tpu.base.errors import name_some, require, tell
 from vocoder_tpu.datasets.folder import AUDIO_SUFFIXES, find_files
-from vocoder_tpu.errors import name_some, require, tell
 from vocoder_tpu.inference.vocoder import Vocoder
-from vocoder_tpu.storage import absolute
+from vocoder_tpu.storage.files import absolute
 
 
 def synthesize_files(

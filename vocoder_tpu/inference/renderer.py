@@ -3,35 +3,21 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import numpy as np
 
+from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.base.parallel import MAX_THREADS, usable_cores
 from vocoder_tpu.inference.saved_traces import SavedTraces
-from vocoder_tpu.layers.norms import Params
-from vocoder_tpu.layers.target import forward_only
-from vocoder_tpu.models.base import VocoderModel, Window
-from vocoder_tpu.models.wavegru import WaveGru
-from vocoder_tpu.parallel import usable_cores
-from vocoder_tpu.storage import is_remote
+from vocoder_tpu.kernels.target import forward_only
+from vocoder_tpu.models.base import VocoderModel
+from vocoder_tpu.models.window import Renderer, Window
+from vocoder_tpu.storage.files import is_remote
 
-MAX_THREADS = 16
 # On a CPU, padding costs as much as frames do, and a longer window would leave the cache.
 CPU_WINDOWS, ACCELERATOR_WINDOWS = (8, *range(24, 145, 24)), (8, 64, 512)
-
-
-class Renderer(Protocol):
-    model: VocoderModel
-    window_sizes: tuple[int, ...]  # In frames, without context, ascending.
-    max_clips: int  # In one window.
-    max_windows: int  # At once, each on a thread. More than one only if there is no carry.
-
-    def start(self, clips: int) -> Any:
-        """The carry for a first window."""
-
-    def render(self, carry: Any, window: Window) -> tuple[Any, np.ndarray]:
-        """The next carry, and at least `window.count` frames of audio for each clip."""
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -54,7 +40,7 @@ class JaxRenderer:
 
     def __init__(self, model: VocoderModel, params: Params) -> None:
         on_cpu = jax.default_backend() == "cpu"
-        self.model = model
+        self._model = model
         self.window_sizes = CPU_WINDOWS if on_cpu else ACCELERATOR_WINDOWS
         self.max_clips = 2 if on_cpu else 16
         abreast = on_cpu and not jax.tree.leaves(self.start(1))
@@ -64,17 +50,12 @@ class JaxRenderer:
         self._program = window_program(jax.config.values["jax_compilation_cache_dir"])
 
     def start(self, clips: int) -> Any:
-        return jax.device_get(self.model.initial_carry(clips))
+        return jax.device_get(self._model.initial_carry(clips))
 
     def render(self, carry: Any, window: Window) -> tuple[Any, np.ndarray]:
         # A carry left on the device would differ in kind from the first, and compile again.
-        return jax.device_get(self._program(self.model, self._params, carry, window))
+        return jax.device_get(self._program(self._model, self._params, carry, window))
 
 
 def choose_renderer(model: VocoderModel, params: Params) -> Renderer:
-    if isinstance(model, WaveGru) and jax.default_backend() == "cpu":
-        # Imported late, so that nothing else waits for Numba.
-        from vocoder_tpu.inference.sparse_choice import choose_cpu_sampler
-
-        return choose_cpu_sampler(model, params)
-    return JaxRenderer(model, params)
+    return model.choose_renderer(params, lambda: JaxRenderer(model, params))

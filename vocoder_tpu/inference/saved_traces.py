@@ -15,9 +15,9 @@ from typing import Any
 import jax
 from llvmlite import binding
 
-from vocoder_tpu.layers.native import TARGET
-from vocoder_tpu.sources import source_digest
-from vocoder_tpu.storage import write_whole
+from vocoder_tpu.kernels.native import TARGET
+from vocoder_tpu.storage.caches import source_digest
+from vocoder_tpu.storage.files import write_whole
 
 
 @functools.cache
@@ -58,5 +58,5 @@ class SavedTraces:
             )
         exported = jax.export.deserialize(bytearray(path.read_bytes()))
         if TARGET.encode() in exported.mlir_module_serialized:
-            importlib.import_module("vocoder_tpu.layers.native.handler")
+            importlib.import_module("vocoder_tpu.kernels.native.handler")
         return jax.jit(exported.call)

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from vocoder_tpu.audio.files import UnusableAudio, check_samples, resample
 from vocoder_tpu.audio.given_mels import check_mel
-from vocoder_tpu.audio.mel import SILENCE, log_mel_in_pieces
-from vocoder_tpu.errors import Refusal, require
+from vocoder_tpu.audio.mel import log_mel_in_pieces
+from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.base.errors import Refusal, require
 from vocoder_tpu.inference.renderer import choose_renderer
 from vocoder_tpu.inference.windows import Cursor, Frames
-from vocoder_tpu.layers.norms import Params
-from vocoder_tpu.models.base import VocoderModel
+from vocoder_tpu.models.base import MODELS, VocoderModel
 
 MAX_F0_HZ = 4000.0
 MAX_CHANNELS = 8
@@ -22,8 +22,9 @@ MAX_CHANNELS = 8
 class Vocoder:
     """Turns (frames, bands) mels into `frames * hop_length` float32 samples.
 
-    `seed` fixes HiFT's noise and WaveGRU's draws. `f0`, a value in Hz for each frame with 0 where
-    unvoiced, replaces HiFT's predicted pitch. `temperature` scales WaveGRU's logits.
+    `seed` fixes a model's noise or random draws. `f0`, a value in Hz for each frame with 0 where
+    unvoiced, replaces a predicted pitch. `temperature` scales an autoregressive model's logits.
+    `model.controls` says which of those two a model takes.
     """
 
     def __init__(self, model: VocoderModel, params: Params) -> None:
@@ -102,14 +103,21 @@ class Vocoder:
     def warm_up(self) -> None:
         """Compiles every window size now, so that no later call waits for it."""
         for frames in self._renderer.window_sizes:
-            silence = Frames(np.full((frames, self.mel_spec.bands), SILENCE, np.float32))
+            silence = Frames(
+                np.full((frames, self.mel_spec.bands), self.mel_spec.silence, np.float32)
+            )
             self._cursor(1, 0, None).render([silence], [frames])
+
+    def _require_control(self, control: str) -> None:
+        if control not in self.model.controls:
+            others = [kind for kind, model in MODELS.all().items() if control in model.controls]
+            raise Refusal(f"This model takes no {control}. These do: {', '.join(others)}.")
 
     def _frames(self, mel: ArrayLike, f0: ArrayLike | None) -> Frames:
         frames = check_mel(np.asarray(mel), self.mel_spec)
         if f0 is None:
             return Frames(frames)
-        require("f0" in self.model.controls, "This model takes no f0. HiFT does.")
+        self._require_control("f0")
         curve = np.asarray(f0, np.float32)
         require(
             curve.shape == (len(frames),),
@@ -123,10 +131,10 @@ class Vocoder:
 
     def _cursor(self, clips: int, seed: int, temperature: float | None) -> Cursor:
         if temperature is None:
-            return Cursor(self._renderer, clips, seed, 1.0)
-        require("temperature" in self.model.controls, "This model has no temperature. WaveGRU has.")
+            return Cursor(self.model, self._renderer, clips, seed, 1.0)
+        self._require_control("temperature")
         require(0 <= temperature < np.inf, f"temperature is {temperature}: it must be 0 or more.")
-        return Cursor(self._renderer, clips, seed, max(temperature, 1e-6))
+        return Cursor(self.model, self._renderer, clips, seed, max(temperature, 1e-6))
 
     def _render(
         self, clips: list[Frames], seed: int, temperature: float | None

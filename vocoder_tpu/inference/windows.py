@@ -7,12 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from vocoder_tpu.audio.mel import SILENCE
 from vocoder_tpu.audio.slicing import padded_slice
-from vocoder_tpu.inference.renderer import Renderer
-from vocoder_tpu.layers.sweep import ceil_div
-from vocoder_tpu.models.base import Window
-from vocoder_tpu.parallel import map_at_once
+from vocoder_tpu.base.arrays import ceil_div
+from vocoder_tpu.base.parallel import map_at_once
+from vocoder_tpu.models.base import VocoderModel
+from vocoder_tpu.models.window import Renderer, Window
 
 LEAST_SHARE = 24  # Frames. A shorter window would be mostly context.
 
@@ -38,9 +37,11 @@ class Frames:
 class Cursor:
     """A place in a batch of clips, with what the model remembers there."""
 
-    def __init__(self, renderer: Renderer, clips: int, seed: int, temperature: float) -> None:
+    def __init__(
+        self, model: VocoderModel, renderer: Renderer, clips: int, seed: int, temperature: float
+    ) -> None:
         self.position = 0
-        self._renderer = renderer
+        self._model, self._renderer = model, renderer
         self._carry = renderer.start(clips)
         self._seeds = np.full(clips, seed % 2**32, np.uint32)
         self._temperature = np.float32(temperature)
@@ -59,14 +60,15 @@ class Cursor:
         windows = [self._cut(clips, *place) for place in zip(starts, counts)]
         results = map_at_once(functools.partial(self._renderer.render, self._carry), windows)
         self.position, self._carry = end, results[-1][0]
-        hop = self._renderer.model.mel_spec.hop_length
+        hop = self._model.mel_spec.hop_length
         return [audio[:, : count * hop] for (_, audio), count in zip(results, counts)]
 
     def _cut(self, clips: Sequence[Frames], position: int, count: int) -> Window:
         size = next(size for size in self._renderer.window_sizes if size >= count)
-        context = self._renderer.model.context_frames
+        context = self._model.context_frames
         first, length = position - context, size + 2 * context
-        mels = [padded_slice(clip.mel, first - clip.start, length, SILENCE) for clip in clips]
+        silence = self._model.mel_spec.silence
+        mels = [padded_slice(clip.mel, first - clip.start, length, silence) for clip in clips]
         f0s = [padded_slice(c.f0, first - c.start, length) for c in clips if c.f0 is not None]
         return Window(
             mel=np.stack(mels),

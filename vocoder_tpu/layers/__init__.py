@@ -1,1 +1,1 @@
-"""Convolutions, their norms, and the blocks built from them."""
+"""What a paper would call a layer: convolutions, norms, activations and blocks."""

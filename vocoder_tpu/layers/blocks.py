@@ -3,19 +3,9 @@
 import flax.linen as nn
 import jax
 
+from vocoder_tpu.layers.activations import LEAK, Snake
 from vocoder_tpu.layers.conv import Conv
 from vocoder_tpu.layers.edges import Edges
-from vocoder_tpu.layers.sine import sine_squared
-from vocoder_tpu.layers.surround import LEAK, Surround
-
-
-class Snake(nn.Module):
-    """x + sin(a x)^2 / a, with one learned `a` a channel (Ziyin et al., 2020)."""
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        alpha = self.param("alpha", nn.initializers.ones, x.shape[-1:])
-        return (x + sine_squared(alpha * x) * (1 / (alpha + 1e-9))).astype(x.dtype)
 
 
 class ResidualBlock(nn.Module):
@@ -27,8 +17,8 @@ class ResidualBlock(nn.Module):
     snake: bool = False
 
     @staticmethod
-    def reach(taps: int, dilations: tuple[int, ...], depth: int = 2) -> int:
-        """How many positions away an output looks, on each side."""
+    def receptive_radius(taps: int, dilations: tuple[int, ...], depth: int = 2) -> int:
+        """How far the receptive field extends on each side of an output, in positions."""
         return taps // 2 * sum(dilation + depth - 1 for dilation in dilations)
 
     @nn.compact
@@ -44,6 +34,6 @@ class ResidualBlock(nn.Module):
                     dilation=rate,
                     padding=edges.padding,
                     name=f"conv_{branch}_{layer}",
-                )(y, Surround(slope, edges, skip=x if layer == self.depth - 1 else None))
+                )(y, slope, edges, skip=x if layer == self.depth - 1 else None)
             x = y
         return x

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from vocoder_tpu.layers.convolve import convolve
+from vocoder_tpu.base.arrays import ceil_div
+from vocoder_tpu.kernels.convolve import convolve
+from vocoder_tpu.kernels.fused import FusedOps
+from vocoder_tpu.kernels.plain import Padding
+from vocoder_tpu.kernels.target import true_precision
+from vocoder_tpu.layers.edges import Edges
 from vocoder_tpu.layers.norms import kernel_norm
-from vocoder_tpu.layers.plain import Padding
-from vocoder_tpu.layers.surround import BARE, Surround
-from vocoder_tpu.layers.target import true_precision
 
 Norm = Literal["weight", "spectral"] | None
 
@@ -52,7 +54,8 @@ def declare_bias(layer: nn.Module, features: int) -> jax.Array:
 class Conv(nn.Module):
     """A convolution over (batch, *positions, channels), in the dtype of its input.
 
-    It fills in the bias of the `Surround` that it is given.
+    Its input first goes through a leaky ReLU of `slope` and is masked by `edges`, and `skip` is
+    added to its output. They are arguments so that a backend can fuse them into the convolution.
     """
 
     features: int
@@ -65,7 +68,13 @@ class Conv(nn.Module):
     use_bias: bool = True
 
     @nn.compact
-    def __call__(self, x: jax.Array, surround: Surround = BARE) -> jax.Array:
+    def __call__(
+        self,
+        x: jax.Array,
+        slope: float = 1.0,
+        edges: Edges | None = None,
+        skip: jax.Array | None = None,
+    ) -> jax.Array:
         taps = (self.taps,) if isinstance(self.taps, int) else self.taps
         strides = (self.stride,) * len(taps) if isinstance(self.stride, int) else self.stride
         kernel = declare_kernel(self, (*taps, x.shape[-1] // self.groups, self.features), self.norm)
@@ -81,7 +90,7 @@ class Conv(nn.Module):
             padding=padding,
             dilation=self.dilation,
             groups=self.groups,
-            surround=surround._replace(bias=bias),
+            fused=FusedOps(slope, edges.inside(x) if edges else None, bias, skip),
         )
 
 
@@ -90,7 +99,7 @@ class Upsample(nn.Module):
 
     The kernel is (taps, in, out), and tap `k` of input `i` lands on output `i * rate + k`, less
     an offset that centres it. With "SAME" padding the output is `rate` times as long as the
-    input. With "VALID" it is shorter by `trim(rate, taps)` at each end. It takes no skip.
+    input. With "VALID" it is shorter by `trim(rate, taps)` at each end.
     """
 
     features: int
@@ -100,13 +109,13 @@ class Upsample(nn.Module):
 
     @staticmethod
     def trim(rate: int, taps: int) -> int:
-        return -(-(taps - rate) // 2)
+        return ceil_div(taps - rate, 2)
 
     @nn.compact
-    def __call__(self, x: jax.Array, surround: Surround = BARE) -> jax.Array:
+    def __call__(self, x: jax.Array, slope: float = 1.0, edges: Edges | None = None) -> jax.Array:
         batch, length, channels = x.shape
         kernel = declare_kernel(self, (self.taps, channels, self.features), "weight", gain_axis=1)
-        steps = -(-self.taps // self.rate)
+        steps = ceil_div(self.taps, self.rate)
         kernel = jnp.pad(kernel, [(0, steps * self.rate - self.taps), (0, 0), (0, 0)])
         phases = jnp.stack([taps.swapaxes(0, 1) for taps in jnp.split(kernel, steps)[::-1]])
         phases = phases.reshape(steps, channels, self.rate * self.features).astype(x.dtype)
@@ -115,9 +124,10 @@ class Upsample(nn.Module):
         trim = 0 if self.padding == "SAME" else self.trim(self.rate, self.taps)
         offset = (self.taps - self.rate) // 2
         first_row, skipped = divmod(offset + trim, self.rate)
-        padding = (steps - 1 - first_row, -(-(offset - trim) // self.rate))
-        surround = surround._replace(bias=jnp.tile(declare_bias(self, self.features), self.rate))
-        rows = convolve(x, phases, strides=(1,), padding=(padding,), surround=surround)
+        padding = (steps - 1 - first_row, ceil_div(offset - trim, self.rate))
+        bias = jnp.tile(declare_bias(self, self.features), self.rate)
+        fused = FusedOps(slope, edges.inside(x) if edges else None, bias)
+        rows = convolve(x, phases, strides=(1,), padding=(padding,), fused=fused)
         samples = rows.reshape(batch, -1, self.features)
         return samples[:, skipped : skipped + length * self.rate - 2 * trim]
 

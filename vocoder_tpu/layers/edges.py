@@ -12,11 +12,8 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-
-def crop(x: jax.Array, length: int) -> jax.Array:
-    """The middle `length` positions of (batch, positions, ...)."""
-    start = (x.shape[1] - length) // 2
-    return x[:, start : start + length]
+from vocoder_tpu.base.arrays import crop
+from vocoder_tpu.kernels.fused import Interval, zero_outside
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +22,7 @@ class Edges:
 
     length: int  # Of the wanted output.
     padding: Literal["SAME", "VALID"]
-    clip: tuple[jax.Array, jax.Array] | None = None  # Each example's start and stop, (batch, 1).
+    clip: Interval | None = None  # Without it, nothing is masked.
 
     def upsampled(self, rate: int, extra: int = 0) -> "Edges":
         clip = self.clip and (self.clip[0] * rate, self.clip[1] * rate + extra)
@@ -41,12 +38,13 @@ class Edges:
         """Drops the context beyond `margin` positions."""
         return x if self.padding == "SAME" else crop(x, self.length + 2 * margin)
 
+    def inside(self, x: jax.Array) -> Interval | None:
+        """Where the clip starts and stops in `x`."""
+        return self.clip and (self.clip[0] + self.origin(x), self.clip[1] + self.origin(x))
+
     def mask(self, x: jax.Array) -> jax.Array:
         """Zeroes what lies outside the clip."""
-        if self.clip is None:
-            return x
-        inside = (self.positions(x) >= self.clip[0]) & (self.positions(x) < self.clip[1])
-        return jnp.where(inside.reshape(inside.shape + (1,) * (x.ndim - 2)), x, 0)
+        return zero_outside(x, self.inside(x))
 
     def with_zeros(self, x: jax.Array, amount: int) -> jax.Array:
         """(batch, positions, channels), ready for an unpadded layer that reaches `amount` away."""

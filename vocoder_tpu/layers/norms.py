@@ -4,12 +4,10 @@ A normed layer holds `gain` (weight norm), or has `u` and `sigma` in a tree of s
 Folding turns either into a plain kernel, once a step however often the network then runs.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
-Params = dict[str, Any]
+from vocoder_tpu.base.arrays import Params
 
 
 def kernel_norm(kernel: jax.Array, gain_shape: tuple[int, ...]) -> jax.Array:

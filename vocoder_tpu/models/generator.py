@@ -6,14 +6,15 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from vocoder_tpu.errors import require, require_positive
+from vocoder_tpu.base.arrays import ceil_div
+from vocoder_tpu.base.errors import require, require_positive
+from vocoder_tpu.layers.activations import LEAK
 from vocoder_tpu.layers.blocks import ResidualBlock
 from vocoder_tpu.layers.conv import Conv, Upsample
 from vocoder_tpu.layers.edges import Edges
-from vocoder_tpu.layers.surround import LEAK, Surround
-from vocoder_tpu.models.base import Window
 from vocoder_tpu.models.gan_model import GanModel
 from vocoder_tpu.models.hop import require_hop
+from vocoder_tpu.models.window import Window
 
 OUTER_TAPS = 7  # Of the first and the last convolution.
 
@@ -39,9 +40,9 @@ class Generator(GanModel):
         return 0 if self.zero_padded else self.context_frames
 
     @property
-    def block_reaches(self) -> list[int]:
+    def block_radii(self) -> list[int]:
         return [
-            ResidualBlock.reach(taps, dilations, self.block_depth)
+            ResidualBlock.receptive_radius(taps, dilations, self.block_depth)
             for taps, dilations in zip(self.block_kernels, self.block_dilations)
         ]
 
@@ -53,8 +54,8 @@ class Generator(GanModel):
         """
         margins, needed = [], head_margin + OUTER_TAPS // 2
         for rate, taps in reversed(list(zip(self.upsample_rates, self.upsample_kernels))):
-            margins.append(needed + max(self.block_reaches))
-            needed = -(-(margins[-1] + slack + Upsample.trim(rate, taps)) // rate)
+            margins.append(needed + max(self.block_radii))
+            needed = ceil_div(margins[-1] + slack + Upsample.trim(rate, taps), rate)
             slack = 0
         return [needed + OUTER_TAPS // 2, *reversed(margins)]
 
@@ -71,9 +72,9 @@ class Generator(GanModel):
         return Edges(size - 2 * self.context_frames, "VALID", clip)
 
     @nn.nowrap
-    def read_mel(self, mel: jax.Array, edges: Edges, conv: Conv, reach: int) -> jax.Array:
+    def read_mel(self, mel: jax.Array, edges: Edges, conv: Conv, radius: int) -> jax.Array:
         # Padding comes before scaling, so that an export can fold the scaling into `conv`.
-        return conv(self.standardize(edges.with_zeros(mel, reach)))
+        return conv(self.standardize(edges.with_zeros(mel, radius)))
 
     @nn.nowrap
     def stem(self, mel: jax.Array, edges: Edges) -> jax.Array:
@@ -84,15 +85,15 @@ class Generator(GanModel):
     def upsample(self, stage: int, x: jax.Array, edges: Edges) -> tuple[jax.Array, Edges]:
         rate, taps = self.upsample_rates[stage], self.upsample_kernels[stage]
         layer = Upsample(x.shape[-1] // 2, rate, taps, edges.padding, name=f"upsample_{stage}")
-        return layer(x, Surround(LEAK, edges)), edges.upsampled(rate)
+        return layer(x, LEAK, edges), edges.upsampled(rate)
 
     @nn.nowrap
     def refine(self, stage: int, x: jax.Array, edges: Edges, margin: int) -> jax.Array:
         """The mean of the stage's blocks, each given only the context that it needs."""
-        spare = margin - max(self.block_reaches)
+        spare = margin - max(self.block_radii)
         outputs = [
             ResidualBlock(taps, dilations, self.block_depth, self.snake, name=f"block_{stage}_{i}")(
-                edges.narrow(x, spare + self.block_reaches[i]), edges
+                edges.narrow(x, spare + self.block_radii[i]), edges
             )
             for i, (taps, dilations) in enumerate(zip(self.block_kernels, self.block_dilations))
         ]
@@ -102,7 +103,7 @@ class Generator(GanModel):
     def head(self, x: jax.Array, edges: Edges, features: int) -> jax.Array:
         """In float32: bfloat16's eight bits would be audible."""
         conv = Conv(features, OUTER_TAPS, padding=edges.padding, name="head")
-        return conv(x.astype(jnp.float32), Surround(0.01, edges))
+        return conv(x.astype(jnp.float32), 0.01, edges)
 
     def __post_init__(self) -> None:
         rates, kernels = self.upsample_rates, self.upsample_kernels

@@ -5,11 +5,13 @@ import jax
 import jax.numpy as jnp
 
 from vocoder_tpu.layers.edges import Edges
-from vocoder_tpu.models.base import Window
+from vocoder_tpu.models.base import MODELS
 from vocoder_tpu.models.gan_model import Generated
 from vocoder_tpu.models.generator import Generator
+from vocoder_tpu.models.window import Window
 
 
+@MODELS.register("hifigan")
 class HifiGan(Generator):
     @property
     def context_frames(self) -> int:
@@ -29,6 +31,3 @@ class HifiGan(Generator):
             x, edges = self.upsample(stage, x, edges)
             x = self.refine(stage, x, edges, margin)
         return jnp.tanh(self.head(x, edges, 1))[..., 0]
-
-
-MODEL = HifiGan

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from vocoder_tpu.errors import Refusal
+from vocoder_tpu.base.errors import Refusal
 
 
 def factorizations(number: int, count: int) -> Iterator[tuple[int, ...]]:

@@ -8,21 +8,32 @@ import jax.numpy as jnp
 import optax
 
 from vocoder_tpu.audio import mu_law
+from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.base.errors import require, require_positive, tell
 from vocoder_tpu.datasets.batch import Batch, SliceShape
-from vocoder_tpu.errors import require, require_positive
-from vocoder_tpu.layers.norms import Params
 from vocoder_tpu.models.wavegru import WaveGru
 from vocoder_tpu.tasks import pruning
 from vocoder_tpu.tasks.optimizer import Optimizer
-from vocoder_tpu.tasks.task import Metrics, Spread, State, StepContext
+from vocoder_tpu.tasks.state import State
+from vocoder_tpu.tasks.task import TASKS, DataParallel, Metrics, StepContext
 
 
+@TASKS.register("autoregressive")
 @dataclasses.dataclass(frozen=True)
 class AutoregressiveTask:
     model: WaveGru
     optimizer: Optimizer
     segment_frames: int
     prune_steps: int = pruning.PUBLISHED_STEPS
+
+    @classmethod
+    def from_config(
+        cls, model: WaveGru, optimizer: Optimizer, segment_frames: int, config: dict[str, Any]
+    ) -> "AutoregressiveTask":
+        prune_steps = config["prune_steps"]
+        if config["num_steps"] < prune_steps:
+            tell(f"num_steps ends before prune_steps, {prune_steps}, so short of 90% sparsity.")
+        return cls(model, optimizer, segment_frames, prune_steps)
 
     def __post_init__(self) -> None:
         require_positive(self, "prune_steps")
@@ -41,6 +52,10 @@ class AutoregressiveTask:
     def state_layout(self) -> dict[str, Any]:
         return {}
 
+    @classmethod
+    def default_layout(cls) -> dict[str, Any]:
+        return {}
+
     def phase(self, step: int) -> str:
         return "teacher forcing"
 
@@ -55,7 +70,9 @@ class AutoregressiveTask:
 
     def step(self, state: State, batch: Batch, context: StepContext) -> tuple[State, Metrics]:
         rate = self.optimizer.rate(context.step)
-        loss, grads = jax.value_and_grad(self.cross_entropy)(state["model"], batch, context.spread)
+        loss, grads = jax.value_and_grad(self.cross_entropy)(
+            state["model"], batch, context.data_parallel
+        )
         model, moments, norm, finite = self.optimizer.update(
             state["model"], state["model_optimizer"], grads, loss, rate
         )
@@ -71,18 +88,18 @@ class AutoregressiveTask:
         return {"model": model, "model_optimizer": moments, "masks": masks}, metrics
 
     def held_out_losses(
-        self, params: Params, batch: Batch, key: jax.Array, spread: Spread
+        self, params: Params, batch: Batch, key: jax.Array, data_parallel: DataParallel
     ) -> Metrics:
-        return {"loss": self.cross_entropy(params, batch, spread)}
+        return {"loss": self.cross_entropy(params, batch, data_parallel)}
 
-    def cross_entropy(self, params: Params, batch: Batch, spread: Spread) -> jax.Array:
+    def cross_entropy(self, params: Params, batch: Batch, data_parallel: DataParallel) -> jax.Array:
         """In nats for each sample."""
 
         def per_example(params: Params, mel: jax.Array, audio: jax.Array) -> jax.Array:
             outputs: Any = self.model.apply({"params": params}, mel, mu_law.encode(audio))
             return optax.softmax_cross_entropy_with_integer_labels(*outputs).mean(0)
 
-        return jnp.mean(spread(per_example)(params, batch.mel, batch.audio))
+        return jnp.mean(data_parallel(per_example)(params, batch.mel, batch.audio))
 
     def prune(self, model: Params, masks: Params, steps_done: jax.Array) -> tuple[Params, Params]:
         def renewed() -> Params:

@@ -1,4 +1,4 @@
-"""Training a generator against critics. HiFi-GAN and HiFT differ only in the parts."""
+"""Training a generator against critics. A recipe is a list of critics and of weighted losses."""
 
 import dataclasses
 from typing import Any
@@ -6,34 +6,67 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from vocoder_tpu.audio.mel import log_mel
+from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.base.errors import require
 from vocoder_tpu.datasets.batch import Batch, SliceShape
 from vocoder_tpu.layers import norms
-from vocoder_tpu.layers.norms import Params
-from vocoder_tpu.models.critics import Critics, Features
+from vocoder_tpu.models.critics.base import Features
+from vocoder_tpu.models.critics.ensemble import (
+    Critics,
+    build_critics,
+    default_critic_fields,
+    describe_critics,
+)
 from vocoder_tpu.models.gan_model import GanModel, Generated
-from vocoder_tpu.tasks import losses
+from vocoder_tpu.tasks.losses.base import LOSSES, AdversarialLoss, ReconstructionLoss, scores_of
 from vocoder_tpu.tasks.optimizer import Optimizer
-from vocoder_tpu.tasks.task import Metrics, Spread, State, StepContext
+from vocoder_tpu.tasks.state import State
+from vocoder_tpu.tasks.task import TASKS, DataParallel, Metrics, StepContext
+
+ADVERSARIAL, RECONSTRUCTION = "adversarial", "reconstruction"  # The phases.
 
 
-@dataclasses.dataclass(frozen=True)
-class LossWeights:
-    mel: float = 45.0
-    feature_matching: float = 2.0
-    relativistic: float = 0.0
-    f0: float = 0.0
-
-
+@TASKS.register("gan")
 @dataclasses.dataclass(frozen=True)
 class GanTask:
     model: GanModel
     critics: Critics
     optimizer: Optimizer
-    weights: LossWeights
+    weights: dict[str, float]  # Of each loss, by its name in `LOSSES`.
     segment_frames: int
     critic_start_step: int = 0
-    critic_warmup_steps: int = 0  # After their start, critics learn this long before they teach.
+    # Steps in which the critics train before the adversarial losses apply to the generator.
+    critic_warmup_steps: int = 0
+
+    @classmethod
+    def from_config(
+        cls, model: GanModel, optimizer: Optimizer, segment_frames: int, config: dict[str, Any]
+    ) -> "GanTask":
+        weights = {"adversarial": 1.0} | config["loss"]
+        return cls(
+            model,
+            build_critics(config["critics"], model.dtype),
+            optimizer,
+            {name: weight for name, weight in weights.items() if weight},
+            segment_frames,
+            config["critic_start_step"],
+            config["critic_warmup_steps"],
+        )
+
+    def __post_init__(self) -> None:
+        for name, weight in self.weights.items():
+            require(weight >= 0, f"loss.{name} is {weight}: it must be 0 or more.")
+        for name, loss in self.losses(ReconstructionLoss).items():
+            require(
+                self.slice_shape.f0 or not loss.needs_f0,
+                f"loss.{name} is for a model that predicts F0, and this one does not. Set it to 0.",
+            )
+
+    def losses(self, kind: type) -> dict[str, Any]:
+        return {name: LOSSES[name] for name in self.weights if isinstance(LOSSES[name], kind)}
+
+    def weighted_sum(self, terms: Metrics) -> jax.Array:
+        return sum((self.weights[name] * term for name, term in terms.items()), jnp.float32(0))
 
     @property
     def slice_shape(self) -> SliceShape:
@@ -43,11 +76,14 @@ class GanTask:
 
     @property
     def state_layout(self) -> dict[str, Any]:
-        fields = ("periods", "last_period_stride", "scales", "resolutions", "width")
-        return {"critics": {field: getattr(self.critics, field) for field in fields}}
+        return {"critics": describe_critics(self.critics)}
+
+    @classmethod
+    def default_layout(cls) -> dict[str, Any]:
+        return {"critics": default_critic_fields()}
 
     def phase(self, step: int) -> str:
-        return "adversarial" if step >= self.critic_start_step else "reconstruction"
+        return ADVERSARIAL if step >= self.critic_start_step else RECONSTRUCTION
 
     def init(self, key: jax.Array, pretrained: State) -> State:
         model_key, critics_key = jax.random.split(key)
@@ -68,21 +104,24 @@ class GanTask:
         rate = self.optimizer.rate(context.step)
 
         def generate(params: Params) -> Generated:
-            return self.generate(norms.fold_weight_norm(params), batch, context.key, context.spread)
+            folded = norms.fold_weight_norm(params)
+            return self.generate(folded, batch, context.key, context.data_parallel)
 
         generated, pull_back = jax.vjp(generate, state["model"])
         metrics: Metrics = {"finite": jnp.array(True)}
-        if context.phase == "adversarial":
+        if context.phase == ADVERSARIAL:
             state, metrics = self.update_critics(state, batch.audio, generated.audio, rate, context)
 
         def generator_loss(generated: Generated) -> tuple[jax.Array, Metrics]:
-            loss, terms = self.reconstruction_loss(generated, batch, context.spread)
-            if context.phase == "adversarial":
-                judged, more = self.judged_loss(
+            losses = self.losses(ReconstructionLoss)
+            terms = self.reconstruction_losses(losses, generated, batch, context.data_parallel)
+            loss = self.weighted_sum(terms)
+            if context.phase == ADVERSARIAL:
+                more = self.adversarial_losses(
                     state["critics"], batch.audio, generated.audio, context
                 )
-                teaching = context.step >= self.critic_start_step + self.critic_warmup_steps
-                loss, terms = loss + teaching * judged, terms | more
+                applies = context.step - self.critic_start_step >= self.critic_warmup_steps
+                loss, terms = loss + applies * self.weighted_sum(more), terms | more
             return loss, terms
 
         (loss, terms), d_generated = jax.value_and_grad(generator_loss, has_aux=True)(generated)
@@ -98,26 +137,40 @@ class GanTask:
         return state | {"model": model, "model_optimizer": moments}, metrics
 
     def held_out_losses(
-        self, params: Params, batch: Batch, key: jax.Array, spread: Spread
+        self, params: Params, batch: Batch, key: jax.Array, data_parallel: DataParallel
     ) -> Metrics:
-        generated = self.generate(params, batch, key, spread)
-        _, terms = self.reconstruction_loss(generated, batch, spread)
+        generated = self.generate(params, batch, key, data_parallel)
+        losses = self.losses(ReconstructionLoss) | {"mel": LOSSES["mel"]}
+        terms = self.reconstruction_losses(losses, generated, batch, data_parallel)
         return {"loss": terms.pop("mel")} | terms
 
-    def generate(self, params: Params, batch: Batch, key: jax.Array, spread: Spread) -> Generated:
+    def generate(
+        self, params: Params, batch: Batch, key: jax.Array, data_parallel: DataParallel
+    ) -> Generated:
         keys = jax.random.split(key, len(batch.mel))
-        return spread(self.model.apply)({"params": params}, batch.mel, keys)
+        return data_parallel(self.model.apply)({"params": params}, batch.mel, keys)
 
-    def reconstruction_loss(
-        self, generated: Generated, batch: Batch, spread: Spread
-    ) -> tuple[jax.Array, Metrics]:
-        analyze = spread(lambda _, audio: log_mel(audio, self.model.mel_spec.full_band()))
-        terms = {"mel": losses.l1(analyze((), generated.audio), analyze((), batch.audio))}
-        loss = self.weights.mel * terms["mel"]
-        if generated.f0 is not None:
-            terms["f0"] = losses.l1(generated.f0, batch.f0)
-            loss += self.weights.f0 * terms["f0"]
-        return loss, terms
+    def reconstruction_losses(
+        self,
+        losses: dict[str, Any],
+        generated: Generated,
+        batch: Batch,
+        data_parallel: DataParallel,
+    ) -> Metrics:
+        def per_example(_: tuple[()], generated: Generated, batch: Batch) -> Metrics:
+            spec = self.model.mel_spec
+            return {name: loss.per_example(generated, batch, spec) for name, loss in losses.items()}
+
+        return jax.tree.map(jnp.mean, data_parallel(per_example)((), generated, batch))
+
+    def adversarial_losses(
+        self, critics: Params, real: jax.Array, fake: jax.Array, context: StepContext
+    ) -> Metrics:
+        """The generator's losses that need the critics. Only `fake` is differentiated."""
+        folded = fold_critics(critics["params"], critics.get("spectral", {}))
+        outputs = [context.data_parallel(self.judge)(folded, audio) for audio in (real, fake)]
+        losses = self.losses(AdversarialLoss)
+        return {name: loss.of_generator(*outputs) for name, loss in losses.items()}
 
     def judge(self, folded: Params, audio: jax.Array) -> list[Features]:
         outputs: Any = self.critics.apply({"params": folded}, audio)
@@ -127,18 +180,17 @@ class GanTask:
         self, state: State, real: jax.Array, fake: jax.Array, rate: jax.Array, context: StepContext
     ) -> tuple[State, Metrics]:
         critics = state["critics"]
+        losses = {n: loss.of_critics for n, loss in self.losses(AdversarialLoss).items()}
 
         def score_both(folded: Params, real: jax.Array, fake: jax.Array) -> tuple[Any, ...]:
-            scores = losses.scores_of(self.judge(folded, jnp.concatenate([real, fake])))
+            scores = scores_of(self.judge(folded, jnp.concatenate([real, fake])))
             return tuple(zip(*(jnp.split(both, 2) for both in scores)))
 
         def critics_loss(params: Params) -> tuple[jax.Array, Params]:
             spectral = norms.iterate_spectral_norm(params, critics.get("spectral", {}))
-            scores = context.spread(score_both)(fold_critics(params, spectral), real, fake)
-            loss = losses.critic_loss(*scores)
-            if self.weights.relativistic:
-                loss += self.weights.relativistic * losses.relativistic_loss(*scores)
-            return loss, spectral
+            scores = context.data_parallel(score_both)(fold_critics(params, spectral), real, fake)
+            terms = {name: loss(*scores) for name, loss in losses.items() if loss}
+            return self.weighted_sum(terms), spectral
 
         (loss, spectral), grads = jax.value_and_grad(critics_loss, has_aux=True)(critics["params"])
         params, moments, norm, finite = self.optimizer.update(
@@ -148,23 +200,6 @@ class GanTask:
         critics = {"params": params} | ({"spectral": spectral} if spectral else {})
         metrics = {"loss/critics": loss, "grad_norm/critics": norm, "finite": finite}
         return state | {"critics": critics, "critics_optimizer": moments}, metrics
-
-    def judged_loss(
-        self, critics: Params, real: jax.Array, fake: jax.Array, context: StepContext
-    ) -> tuple[jax.Array, Metrics]:
-        """The generator's losses that need the critics. Only `fake` is differentiated."""
-        folded = fold_critics(critics["params"], critics.get("spectral", {}))
-        on_real, on_fake = (context.spread(self.judge)(folded, audio) for audio in (real, fake))
-        terms = {
-            "adversarial": losses.adversarial_loss(losses.scores_of(on_fake)),
-            "feature_matching": losses.feature_matching_loss(on_real, on_fake),
-        }
-        loss = terms["adversarial"] + self.weights.feature_matching * terms["feature_matching"]
-        if self.weights.relativistic:
-            scores = losses.scores_of(on_fake), losses.scores_of(on_real)
-            terms["relativistic"] = losses.relativistic_loss(*scores)
-            loss += self.weights.relativistic * terms["relativistic"]
-        return loss, terms
 
 
 def fold_critics(params: Params, spectral: Params) -> Params:

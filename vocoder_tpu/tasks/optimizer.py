@@ -1,14 +1,13 @@
 """AdamW with its schedule, and an update that never applies a non-finite gradient."""
 
 import dataclasses
-import math
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from vocoder_tpu.errors import require, require_positive
-from vocoder_tpu.layers.norms import Params
+from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.base.errors import require, require_positive
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +29,19 @@ class Optimizer:
         require(self.decay_rate <= 1, "optimizer.decay_rate must be at most 1.")
 
     def rate(self, step: jax.Array) -> jax.Array:
-        decays = jnp.maximum(step - self.decay_start, 0) // self.decay_every
-        decayed = self.learning_rate * jnp.exp(decays * math.log(self.decay_rate))
-        warmup = jnp.minimum((step + 1) / max(self.warmup_steps, 1), 1)
-        return warmup * jnp.maximum(decayed, min(self.min_learning_rate, self.learning_rate))
+        """A function of the run's step, and not of Adam's count, which a skipped update holds."""
+        decay = optax.exponential_decay(
+            self.learning_rate,
+            self.decay_every,
+            self.decay_rate,
+            self.decay_start,
+            staircase=True,
+            end_value=min(self.min_learning_rate, self.learning_rate)
+            if self.decay_rate < 1
+            else None,
+        )
+        warmup = optax.linear_schedule(0.0, 1.0, max(self.warmup_steps, 1))
+        return jnp.asarray(warmup(step + 1) * decay(step))
 
     def adamw(self, rate: jax.Array | float) -> optax.GradientTransformation:
         return optax.adamw(rate, self.b1, self.b2, weight_decay=self.weight_decay)
@@ -53,7 +61,8 @@ class Optimizer:
         norm = optax.tree.norm(grads)
         finite = jnp.isfinite(norm) & jnp.isfinite(loss)
         if self.clip_norm > 0:
-            grads = optax.tree.scale(self.clip_norm / jnp.maximum(norm, self.clip_norm), grads)
+            # Not chained with AdamW, so that the saved moments do not depend on clipping.
+            grads = optax.clip_by_global_norm(self.clip_norm).update(grads, optax.EmptyState())[0]
         updates, new_moments = self.adamw(rate).update(grads, moments, params)
         updated = (optax.apply_updates(params, updates), new_moments)
         params, moments = optax.tree.where(finite, updated, (params, moments))

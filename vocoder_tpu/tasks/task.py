@@ -6,15 +6,16 @@ from typing import Any, Protocol
 
 import jax
 
+from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.base.registry import Registry
 from vocoder_tpu.datasets.batch import Batch, SliceShape
-from vocoder_tpu.layers.norms import Params
 from vocoder_tpu.models.base import VocoderModel
+from vocoder_tpu.tasks.optimizer import Optimizer
+from vocoder_tpu.tasks.state import State
 
-# Each entry is saved as an item of its own. "model" holds the vocoder's parameters.
-State = dict[str, Any]
 Metrics = dict[str, jax.Array]
-# `spread(function)(shared, *batched)` runs `function` on each device's share of the batch.
-Spread = Callable[[Callable[..., Any]], Callable[..., Any]]
+# `data_parallel(function)(shared, *batched)` runs `function` on each device's share of the batch.
+DataParallel = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,10 +23,16 @@ class StepContext:
     step: jax.Array  # How many steps came before.
     key: jax.Array
     phase: Hashable
-    spread: Spread
+    data_parallel: DataParallel
 
 
 class Task(Protocol):
+    @classmethod
+    def from_config(
+        cls, model: Any, optimizer: Optimizer, segment_frames: int, config: dict[str, Any]
+    ) -> "Task":
+        """Reads its own fields from `config`, which holds plain values."""
+
     @property
     def model(self) -> VocoderModel: ...
 
@@ -35,6 +42,10 @@ class Task(Protocol):
     @property
     def state_layout(self) -> dict[str, Any]:
         """The settings, beside the model's, that a saved state cannot be resumed without."""
+
+    @classmethod
+    def default_layout(cls) -> dict[str, Any]:
+        """What `state_layout` held, in effect, before each of its settings existed."""
 
     def phase(self, step: int) -> Hashable:
         """Steps of one phase share a compiled program."""
@@ -46,6 +57,9 @@ class Task(Protocol):
         """One pure update. Its metrics include "finite", which is false if it was skipped."""
 
     def held_out_losses(
-        self, params: Params, batch: Batch, key: jax.Array, spread: Spread
+        self, params: Params, batch: Batch, key: jax.Array, data_parallel: DataParallel
     ) -> Metrics:
         """Losses of the folded model. "loss" picks the best checkpoint."""
+
+
+TASKS: Registry[type[Task]] = Registry("task", "vocoder_tpu.tasks")

@@ -17,10 +17,10 @@ from pathlib import Path
 import numpy as np
 from etils import epath
 
-from vocoder_tpu.errors import Unavailable
+from vocoder_tpu.base.errors import Unavailable
+from vocoder_tpu.datasets.quiet_tensorflow import tf
 from vocoder_tpu.formats.workdir import EVENTS, METRICS_FILE
-from vocoder_tpu.quiet_tensorflow import tf
-from vocoder_tpu.storage import is_remote, local_copy, write_whole
+from vocoder_tpu.storage.files import is_remote, local_copy, write_whole
 
 # isort: split
 from clu import metric_writers  # After TensorFlow, which it would import noisily.

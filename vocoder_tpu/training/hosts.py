@@ -18,8 +18,8 @@ from etils import epath
 from jax.experimental import multihost_utils
 from orbax.checkpoint import multihost
 
-from vocoder_tpu.errors import Explained, Refusal, Unavailable, require
-from vocoder_tpu.storage import write_whole
+from vocoder_tpu.base.errors import Explained, Refusal, Unavailable, require
+from vocoder_tpu.storage.files import write_whole
 from vocoder_tpu.training.record import differences
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")

@@ -9,12 +9,14 @@ import jax
 import numpy as np
 from etils import epath
 
+from vocoder_tpu.base.arrays import ceil_div
+from vocoder_tpu.base.errors import tell
 from vocoder_tpu.datasets.batch import Batch
 from vocoder_tpu.datasets.holdout import split_corpus
 from vocoder_tpu.datasets.slices import Slices, read_ahead
 from vocoder_tpu.datasets.store import Corpus
-from vocoder_tpu.errors import tell
-from vocoder_tpu.tasks.task import Metrics, State
+from vocoder_tpu.tasks.state import State
+from vocoder_tpu.tasks.task import Metrics
 from vocoder_tpu.training import hosts
 from vocoder_tpu.training.mesh import from_local_rows, local_rows
 from vocoder_tpu.training.plan import Plan
@@ -109,8 +111,8 @@ class Loop:
             tell(f"Step {step} is not saved, as its losses were not finite.")
 
     def _evaluate(self, step: int, state: State) -> dict[str, float]:
-        folded = self._sharded.fold(state["model"])
-        batches = range(-(-HELD_OUT_SLICES // self._plan.batch_size))
+        folded = self._sharded.inference_params(state)
+        batches = range(ceil_div(HELD_OUT_SLICES, self._plan.batch_size))
         losses = jax.device_get(
             [self._sharded.held_out_losses(folded, self._batch(self._held_out, i)) for i in batches]
         )

@@ -9,8 +9,8 @@ from jax.experimental import mesh_utils
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from vocoder_tpu.errors import require
-from vocoder_tpu.tasks.task import Spread
+from vocoder_tpu.base.errors import require
+from vocoder_tpu.tasks.task import DataParallel
 
 AXES = ("data", "model")
 BY_EXAMPLE = P(AXES)
@@ -57,10 +57,10 @@ def state_shardings(mesh: Mesh, state: Any) -> Any:
     return jax.tree.map(sharding, state)
 
 
-def spread_over(mesh: Mesh) -> Spread:
+def data_parallel_over(mesh: Mesh) -> DataParallel:
     """Runs networks under `shard_map`. Left to itself, XLA may gather the batch for a gradient."""
 
-    def spread(function: Callable[..., Any]) -> Callable[..., Any]:
+    def data_parallel(function: Callable[..., Any]) -> Callable[..., Any]:
         def on_each_device(shared: Any, *batched: Any) -> Any:
             specs = (P(), *[BY_EXAMPLE] * len(batched))
             return jax.shard_map(
@@ -69,7 +69,7 @@ def spread_over(mesh: Mesh) -> Spread:
 
         return function if mesh.size == 1 else on_each_device
 
-    return spread
+    return data_parallel
 
 
 def local_rows(mesh: Mesh, batch_size: int) -> list[int]:

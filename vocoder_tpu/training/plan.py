@@ -3,9 +3,10 @@
 import dataclasses
 from typing import Any
 
+from vocoder_tpu.base.errors import require, require_positive
 from vocoder_tpu.datasets.prepare import DataRequest
-from vocoder_tpu.errors import require, require_positive
-from vocoder_tpu.tasks.task import State, Task
+from vocoder_tpu.tasks.state import State
+from vocoder_tpu.tasks.task import Task
 
 MAX_STEPS = 2**31 - 1
 MAX_BATCH_SIZE = 65_536

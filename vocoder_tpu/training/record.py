@@ -9,7 +9,7 @@ import jax
 from etils import epath
 from jax.sharding import Mesh
 
-from vocoder_tpu.errors import name_some, require, tell
+from vocoder_tpu.base.errors import name_some, require, tell
 from vocoder_tpu.formats.checkpoints import finished_steps
 from vocoder_tpu.formats.workdir import (
     CHECKPOINTS,
@@ -19,6 +19,7 @@ from vocoder_tpu.formats.workdir import (
     read_record,
     write_record,
 )
+from vocoder_tpu.tasks.recipe import with_added_fields
 
 PACKAGES = ("vocoder-tpu", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
@@ -63,7 +64,8 @@ def require_same_run(
     workdir: epath.Path, record: RunRecord | None, identity: dict[str, Any]
 ) -> None:
     if record:
-        changes = differences({key: record.identity.get(key) for key in identity}, identity)
+        saved = with_added_fields(record.identity)
+        changes = differences({key: saved.get(key) for key in identity}, identity)
         require(
             not changes,
             f"{workdir} holds a run with another {name_some(changes, 4)} (saved vs given). Give "

@@ -10,12 +10,12 @@ from etils import epath
 
 from vocoder_tpu.audio.files import write_wav
 from vocoder_tpu.audio.image import spectrogram_image
-from vocoder_tpu.audio.mel import log_mel
+from vocoder_tpu.audio.mel import log_mel, mel_l1
+from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.base.errors import tell
 from vocoder_tpu.datasets.batch import Batch
-from vocoder_tpu.errors import tell
 from vocoder_tpu.formats.workdir import SAMPLES
 from vocoder_tpu.inference.vocoder import Vocoder
-from vocoder_tpu.layers.norms import Params
 from vocoder_tpu.models.base import VocoderModel
 
 SHOWN_CLIPS = 3
@@ -68,14 +68,13 @@ class Reporter:
         )
         for number, (clip, audio) in enumerate(zip(self._held_out, outputs)):
             audios = {"original": clip.audio, "generated": audio}
-            mels = {kind: log_mel(samples, spec) for kind, samples in audios.items()}
-            errors.append(np.abs(mels["original"] - mels["generated"]).mean())
+            errors.append(mel_l1(audio, clip.audio, spec))
             for kind in audios if number < SHOWN_CLIPS and np.isfinite(errors[-1]) else ():
                 self._dashboard.write_audio(
                     step, f"{kind}/{number}", audios[kind], spec.sample_rate
                 )
                 self._dashboard.write_image(
-                    step, f"mel_{number}/{kind}", spectrogram_image(mels[kind])
+                    step, f"mel_{number}/{kind}", spectrogram_image(log_mel(audios[kind], spec))
                 )
                 write_wav(
                     self._workdir / SAMPLES / f"{number}-{kind}.wav", audios[kind], spec.sample_rate

@@ -5,13 +5,13 @@ import shlex
 
 from etils import epath
 
+from vocoder_tpu.base.errors import tell
 from vocoder_tpu.datasets.prepare import corpus_identity, data_folders, prepare
 from vocoder_tpu.datasets.store import Corpus
-from vocoder_tpu.errors import tell
 from vocoder_tpu.formats.checkpoints import checksum
 from vocoder_tpu.formats.workdir import SAMPLES, RunRecord
-from vocoder_tpu.models.base import describe_model
-from vocoder_tpu.storage import is_remote
+from vocoder_tpu.storage.files import is_remote
+from vocoder_tpu.tasks.recipe import describe_task
 from vocoder_tpu.training import hosts, record
 from vocoder_tpu.training.loop import Loop
 from vocoder_tpu.training.mesh import make_mesh
@@ -26,7 +26,7 @@ def train(plan: Plan, workdir: epath.Path) -> None:
     hosts.require_agreement(settings | {"versions": record.versions()})
     mesh = make_mesh(plan.batch_size, plan.parameter_shards)
     hosts.require_shared(workdir)
-    identity = describe_model(plan.task.model) | plan.task.state_layout
+    identity = describe_task(plan.task)
     identity["init_from_given"] = bool(plan.pretrained)
     with hosts.together():
         earlier = record.run_to_continue(workdir)

@@ -10,11 +10,11 @@ import orbax.checkpoint as ocp
 from etils import epath
 from orbax.checkpoint import checkpoint_managers as policies
 
-from vocoder_tpu.errors import Diverged, Unavailable, require, tell
+from vocoder_tpu.base.errors import Diverged, Unavailable, require, tell
 from vocoder_tpu.formats import checkpoints
 from vocoder_tpu.formats.workdir import CHECKPOINTS, SET_ASIDE
-from vocoder_tpu.storage import is_remote, move_folder
-from vocoder_tpu.tasks.task import State
+from vocoder_tpu.storage.files import is_remote, move_folder
+from vocoder_tpu.tasks.state import State
 from vocoder_tpu.training import hosts
 from vocoder_tpu.training.mesh import place, replicated
 from vocoder_tpu.training.step import ShardedTask

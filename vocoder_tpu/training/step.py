@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
+from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.datasets.batch import Batch
-from vocoder_tpu.layers.norms import Params, fold_weight_norm
-from vocoder_tpu.layers.target import Target, lowering_for
-from vocoder_tpu.tasks.task import Metrics, State, StepContext, Task
+from vocoder_tpu.kernels.target import Target, lowering_for
+from vocoder_tpu.tasks.state import State, inference_params
+from vocoder_tpu.tasks.task import Metrics, StepContext, Task
 from vocoder_tpu.training import mesh as meshes
 
 
@@ -20,7 +21,7 @@ class ShardedTask:
 
     def __init__(self, task: Task, mesh: Mesh, seed: int) -> None:
         self.task, self.mesh, self._seed = task, mesh, seed
-        self.spread = meshes.spread_over(mesh)
+        self.data_parallel = meshes.data_parallel_over(mesh)
         self.state_shapes = jax.eval_shape(self._init, {})
         self.shardings = meshes.state_shardings(mesh, self.state_shapes)
         everywhere, by_example = meshes.replicated(mesh), meshes.by_example(mesh)
@@ -32,7 +33,7 @@ class ShardedTask:
             out_shardings=(self.shardings, everywhere),
             donate_argnums=1,
         )
-        self.fold = jax.jit(fold_weight_norm, out_shardings=everywhere)
+        self.inference_params = jax.jit(inference_params, out_shardings=everywhere)
         self.held_out_losses = jax.jit(self._held_out_losses, out_shardings=everywhere)
 
     def _key(self, purpose: int) -> jax.Array:
@@ -49,7 +50,7 @@ class ShardedTask:
         state = dict(state)
         progress = state.pop("progress")
         key = jax.random.fold_in(self._key(1), progress["step"])
-        context = StepContext(progress["step"], key, phase, self.spread)
+        context = StepContext(progress["step"], key, phase, self.data_parallel)
         state, metrics = self.task.step(state, batch, context)
         finite = metrics.pop("finite")
         progress = {
@@ -65,7 +66,7 @@ class ShardedTask:
         return state | {"progress": progress}, metrics
 
     def _held_out_losses(self, folded: Params, batch: Batch) -> Metrics:
-        return self.task.held_out_losses(folded, batch, self._key(2), self.spread)
+        return self.task.held_out_losses(folded, batch, self._key(2), self.data_parallel)
 
     def input_shapes(self, batch_size: int) -> tuple[State, Batch, jax.ShapeDtypeStruct]:
         shape, spec = self.task.slice_shape, self.task.model.mel_spec

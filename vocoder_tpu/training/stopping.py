@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from vocoder_tpu.errors import Diverged
+from vocoder_tpu.base.errors import Diverged
 from vocoder_tpu.tasks.task import Metrics
 from vocoder_tpu.training.mesh import from_local_rows
 

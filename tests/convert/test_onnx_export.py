@@ -1,0 +1,67 @@
+import json
+
+import jax
+import numpy as np
+import pytest
+from etils import epath
+
+from tests import recorded
+from tests.small_models import MODELS, random_mel, random_params
+from vocoder_tpu.base.errors import Refusal
+from vocoder_tpu.convert.onnx_export import export_onnx
+from vocoder_tpu.inference.vocoder import Vocoder
+from vocoder_tpu.models.hift.source import draw_noise
+
+pytest.importorskip("jax2onnx")
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+def exported(name, folder):
+    model, path = MODELS[name], epath.Path(folder / "vocoder.onnx")
+    export_onnx(path, model, random_params(model))
+    onnx.checker.check_model(str(path), full_check=True)
+    return onnxruntime.InferenceSession(str(path)), Vocoder(model, random_params(model))
+
+
+@pytest.mark.parametrize("name", ["hifigan", "hifigan_padded"])
+def test_hifigan_matches_at_any_length_and_batch(name, tmp_path):
+    session, vocoder = exported(name, tmp_path)
+    for frames, batch in (1, 1), (2, 1), (7, 3):
+        mels = np.stack([random_mel(frames, seed=seed) for seed in range(batch)])
+        (audio,) = session.run(["audio"], {"mel": mels})
+        recorded.assert_close(audio, [vocoder(mel) for mel in mels])
+    assert json.loads(session.get_modelmeta().custom_metadata_map["mel"])["sample_rate"] == 8000
+
+
+@pytest.mark.parametrize("name", ["hift", "hift_interpolated"])
+def test_hift_matches_given_the_noise_and_needs_only_a_mel(name, tmp_path):
+    session, vocoder = exported(name, tmp_path)
+    drawn = jax.jit(draw_noise, static_argnums=(2, 3))(
+        jax.random.key(0)[None], np.zeros(1, np.int32), 256, 40
+    )
+    noise = np.asarray(drawn.samples).reshape(1, 256, 40, 9)
+
+    def run(mel, **more):
+        inputs = {"noise": noise[:, : len(mel)], "start_phase": np.asarray(drawn.start_phase)}
+        return session.run(["audio"], inputs | {"mel": mel[None]} | more)[0][0]
+
+    for frames in 1, 100, 256:  # In the longest, the phase wraps around its integer.
+        mel, f0 = random_mel(frames), np.linspace(300, 0, frames, dtype="f")
+        recorded.assert_close(run(mel, f0=f0[None]), vocoder(mel, f0=f0))
+    mel = random_mel(6)
+    recorded.assert_close(run(mel), vocoder(mel))
+
+    # Left to draw its own noise, it varies from clip to clip as much as seeds do.
+    (alone,) = session.run(["audio"], {"mel": np.stack([mel] * 64)})
+    seeded = [vocoder(mel, seed) for seed in range(64)]
+    assert np.std(alone, axis=0).mean() == pytest.approx(np.std(seeded, axis=0).mean(), rel=0.2)
+
+    kernels = sum(leaf.ndim == 3 for leaf in jax.tree.leaves(random_params(MODELS[name])))
+    nodes = onnx.load(tmp_path / "vocoder.onnx").graph.node
+    assert sum(node.op_type == "Conv" for node in nodes) == kernels
+
+
+def test_wavegru_is_refused(tmp_path):
+    with pytest.raises(Refusal, match="--format=savedmodel"):
+        export_onnx(epath.Path(tmp_path / "vocoder.onnx"), MODELS["wavegru"], {})

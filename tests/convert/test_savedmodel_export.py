@@ -1,0 +1,42 @@
+import jax
+import numpy as np
+import pytest
+from etils import epath
+
+from tests import recorded
+from tests.small_models import MODELS, random_mel, random_params
+from vocoder_tpu.convert.savedmodel_export import export_savedmodel, tf
+from vocoder_tpu.inference.vocoder import Vocoder
+
+
+@pytest.fixture(autouse=True)
+def tensorflows_own_xla_flags(monkeypatch):
+    """Its XLA aborts on a flag that only JAX's has. Each reads them once, so JAX goes first."""
+    jax.jit(lambda x: x + 1)(0)
+    monkeypatch.delenv("XLA_FLAGS")
+
+
+@pytest.mark.parametrize(
+    ("name", "controls"),
+    [
+        ("hifigan", {}),
+        ("hift", {"f0": np.linspace(0, 300, 7, dtype="f")}),
+        ("wavegru", {"temperature": np.float32(0.5)}),
+    ],
+)
+def test_tensorflow_makes_the_same_audio_from_the_same_seed(name, controls, tmp_path):
+    model, params = MODELS[name], random_params(MODELS[name])
+    export_savedmodel(epath.Path(tmp_path), model, params)
+    loaded, vocoder = tf.saved_model.load(str(tmp_path)), Vocoder(model, params)
+
+    def serve(signature, **inputs):
+        return loaded.signatures[signature](**inputs)["audio"].numpy()
+
+    frame = random_mel(1)
+    recorded.assert_close(serve("serving_default", mel=frame[None])[0], vocoder(frame))
+    mels = np.stack([random_mel(7, seed=seed) for seed in range(2)])
+    recorded.assert_close(loaded(mels, seed=3).numpy(), [vocoder(mel, seed=3) for mel in mels])
+    for control, value in controls.items():
+        batched = value[None] if value.ndim else value
+        audio = serve(f"with_{control}", mel=mels[:1], seed=np.int32(5), **{control: batched})
+        recorded.assert_close(audio[0], vocoder(mels[0], seed=5, **{control: value}))

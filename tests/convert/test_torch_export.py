@@ -1,0 +1,134 @@
+import dataclasses
+import json
+
+import jax
+import numpy as np
+import pytest
+from etils import epath
+
+from tests import recorded, small_models
+from tests.convert import torch_models
+from tests.convert.torch_models import torch
+from tests.small_models import random_mel, random_params
+from vocoder_tpu.base.errors import Refusal
+from vocoder_tpu.convert.torch_export import export_torch
+from vocoder_tpu.convert.torch_import import import_checkpoint
+from vocoder_tpu.inference.vocoder import Vocoder
+from vocoder_tpu.models.hift.source import SourceNoise
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")
+
+
+def with_mel(model, **changes):
+    return model.clone(mel_spec=dataclasses.replace(model.mel_spec, **changes))
+
+
+# Its second kernel exceeds its rate by an odd number, its blocks lack a branch of the
+# authors' three, and its mel is scaled.
+HIFIGAN = with_mel(small_models.HIFIGAN, bands=80)
+HIFT = small_models.MODELS["hift_interpolated"]
+
+
+def export(folder, model, params=None):
+    path = epath.Path(folder / "generator.pt")
+    export_torch(path, model, params or random_params(model))
+    return path
+
+
+def read(path):
+    config = json.loads((path.parent / "config.json").read_text())
+    return torch.load(path, weights_only=True), config
+
+
+@pytest.mark.parametrize(
+    "model",
+    [HIFIGAN, HIFIGAN.clone(block_depth=1, block_kernels=(3, 5), block_dilations=((1, 2), (2, 6)))],
+    ids=["two-conv", "one-conv"],
+)
+def test_hifigan_runs_in_pytorch_as_our_zero_padded_mode(model, tmp_path):
+    params = jax.tree.map(np.copy, random_params(model))
+    params["stem"]["kernel"][..., 0] = 0  # A channel with no direction.
+    saved, config = read(export(tmp_path, model, params))
+    theirs = torch_models.HifiGan(config).requires_grad_(False)
+    theirs.load_state_dict(saved["generator"], strict=True)
+    ours = Vocoder(model.clone(zero_padded=True), params)
+    for mel in (random_mel(frames, 80) for frames in (1, 2, 7)):
+        recorded.assert_close(theirs(torch.from_numpy(mel[None]))[0], ours(mel))
+
+
+@pytest.mark.parametrize(
+    ("model", "norm"),
+    [
+        (HIFT, torch.nn.utils.parametrizations.weight_norm),
+        (
+            with_mel(small_models.HIFT, sample_rate=22050).clone(upsample_kernels=(10, 4)),
+            torch.nn.utils.weight_norm,
+        ),
+    ],
+    ids=["interpolated", "held"],
+)
+def test_hift_runs_in_pytorch(model, norm, tmp_path):
+    saved, config = read(export(tmp_path, model))
+    theirs = torch_models.Hift(config, norm).requires_grad_(False)
+    theirs.load_state_dict(saved, strict=True)
+
+    @jax.jit
+    def ours(mel):
+        quiet = SourceNoise(np.zeros((1, mel.shape[1] * 40, 9), "f"), np.zeros((1, 9), "f"))
+        inputs = (mel, quiet, np.zeros(1, np.int32), model.slice_edges(mel))
+        return model.apply({"params": random_params(model)}, *inputs, method="generate")
+
+    for mel in (random_mel(frames)[None] for frames in (1, 9)):
+        audio, f0 = map(np.array, ours(mel))
+        recorded.assert_close(theirs.predict_f0(torch.from_numpy(mel)), f0)
+        recorded.assert_close(theirs(torch.from_numpy(mel), torch.from_numpy(f0)), audio)
+
+
+@pytest.mark.parametrize("model", [HIFIGAN, HIFT], ids=["hifigan", "hift"])
+def test_import_after_export_makes_the_same_audio(model, tmp_path):
+    imported = Vocoder(*import_checkpoint(export(tmp_path, model)))
+    assert imported.mel_spec == model.mel_spec
+    mel = random_mel(8, model.mel_spec.bands)
+    recorded.assert_close(imported(mel), Vocoder(model, random_params(model))(mel))
+
+
+def test_a_published_size_hift_has_cosyvoices_keys_and_needs_no_config(tmp_path):
+    model = recorded.MODELS["hift_24k"]
+    saved = torch.load(export(tmp_path, model), weights_only=True)
+    expected = {
+        key.replace("parametrizations.weight.original0", "weight_g").replace(
+            "parametrizations.weight.original1", "weight_v"
+        ): shape
+        for key, (shape, _) in json.loads((recorded.FOLDER / "hift_24k.json").read_text()).items()
+    }
+    assert {key: list(value.shape) for key, value in saved.items()} == expected
+    assert not (tmp_path / "config.json").exists()
+
+
+def test_a_config_in_the_way_is_kept(tmp_path):
+    path, config = export(tmp_path, HIFIGAN), tmp_path / "config.json"
+    config.write_text(json.dumps(read(path)[1] | {"batch_size": 16}))
+    export(tmp_path, HIFIGAN)
+    before = path.read_bytes()
+    with pytest.raises(Refusal, match="Export into another folder"):
+        export_torch(path, with_mel(HIFIGAN, max_hz=3000), random_params(HIFIGAN))
+    assert "batch_size" in config.read_text()
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (small_models.MODELS["wavegru"], "for HiFi-GAN and HiFT"),
+        (with_mel(HIFIGAN, centered=True), "mel.centered"),
+        (with_mel(HIFIGAN, bands=128), "mel.bands"),
+        (HIFIGAN.clone(block_dilations=((1, 2, 3, 4),)), "model.block_dilations"),
+        (HIFT.clone(block_depth=1), "model.block_depth"),
+        (HIFT.clone(interpolated_phase=False), "model.interpolated_phase"),
+        (with_mel(HIFT, sample_rate=22050), "model.interpolated_phase"),
+    ],
+)
+def test_what_their_code_cannot_express_is_refused(model, cause, tmp_path):
+    with pytest.raises(Refusal, match=cause):
+        export_torch(epath.Path(tmp_path / "generator.pt"), model, {})
+    assert not any(tmp_path.iterdir())

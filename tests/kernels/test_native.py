@@ -1,0 +1,72 @@
+"""The Numba convolution against XLA's own."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import pytest
+
+from vocoder_tpu.kernels.convolve import convolve
+from vocoder_tpu.kernels.fused import FusedOps
+from vocoder_tpu.kernels.native import plan as planning
+from vocoder_tpu.kernels.native.butterflies import TILES, TOOM_COOK_TAPS
+from vocoder_tpu.kernels.native.forward import native
+from vocoder_tpu.kernels.plain import plain
+from vocoder_tpu.kernels.sweep import Sweep
+from vocoder_tpu.kernels.target import forward_only, lowering_for
+
+
+@pytest.mark.parametrize(("seed", "tile"), list(enumerate([0, *TILES] * 8)))
+def test_equals_the_plain_form(seed, tile):
+    rng = np.random.default_rng(seed)
+    taps = TOOM_COOK_TAPS if tile == TILES[0] else int(rng.integers(1, tile or 12))
+    dilation, batch = int(rng.choice([1, 2, 3, 5, 12])), int(rng.integers(1, 4))
+    length = (taps - 1) * dilation + int(rng.choice([2, 37, 3001]))
+    padding = int(rng.integers(-1, 4)), int(rng.integers(4))
+    inputs, features = map(int, rng.choice([1, 8, 16, 18, 48, 80], 2))
+    sweep = Sweep(length, taps, 1, dilation, padding)
+
+    def draw(*shape):
+        return rng.normal(size=shape).astype("f")
+
+    x, kernel = draw(batch, length, inputs), draw(taps, inputs, features)
+    # Clips that cover the window, end inside it, or miss it.
+    clip = tuple(np.sort(rng.integers(-length, 2 * length, (2, batch, 1)), axis=0))
+    choices = {
+        "slope": 0.1,
+        "inside": clip,
+        "bias": draw(features),
+        "skip": draw(batch, sweep.outputs + int(rng.integers(5)), features),
+    }
+    fused = FusedOps(**{name: x for name, x in choices.items() if rng.random() < 0.6})
+    plan = planning.make_plan(sweep, batch, inputs, features, tile)
+    actual = np.asarray(jax.jit(lambda x: native(x, kernel, fused, plan))(x))
+    expected = jax.jit(
+        lambda x: fused.after(plain(fused.before(x), kernel, (1,), (padding,), (dilation,)))
+    )(x)
+    assert actual.shape == expected.shape
+    assert np.linalg.norm(actual - expected) <= 1e-5 * np.linalg.norm(expected)
+
+
+X = np.random.default_rng(0).normal(size=(1, 2000, 64)).astype("f")
+
+
+@jax.jit
+def layer(x):
+    return convolve(x, x[0, :448].reshape(7, 64, 64), strides=(1,), padding=((3, 3),))
+
+
+def test_is_used_only_for_forward_passes_on_a_cpu():
+    assert "custom_call" not in layer.lower(X).as_text()
+    with forward_only():
+        assert "custom_call" in layer.lower(X).as_text()
+        with lowering_for("portable"):
+            assert "custom_call" not in layer.lower(X).as_text()
+
+
+def test_calls_from_many_threads_give_the_same_bits():
+    with forward_only():
+        compiled = layer.lower(X).compile()
+    with ThreadPoolExecutor(8) as pool:
+        outputs = set(pool.map(lambda _: np.asarray(compiled(X)).tobytes(), range(64)))
+    assert len(outputs) == 1

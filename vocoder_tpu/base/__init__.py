@@ -1,0 +1,1 @@
+"""What every folder needs: errors, array types, registries and parallel maps."""

@@ -1,0 +1,1 @@
+"""Other people's formats: PyTorch checkpoints, ONNX and SavedModel."""

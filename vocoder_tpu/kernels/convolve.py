@@ -1,0 +1,86 @@
+"""Convolution as a pure function, in whichever form the target runs fastest."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from vocoder_tpu.kernels import cpu_costs
+from vocoder_tpu.kernels.folded import folded
+from vocoder_tpu.kernels.fused import NO_FUSED_OPS, FusedOps
+from vocoder_tpu.kernels.im2col import im2col
+from vocoder_tpu.kernels.plain import Padding, plain
+from vocoder_tpu.kernels.sweep import Sweep
+from vocoder_tpu.kernels.target import current_target, is_forward_only, true_precision
+from vocoder_tpu.kernels.winograd import winograd
+
+TPU_LANES = 128
+CPU_LANES = 32  # XLA's convolution nears its peak from this many output channels.
+SMALL = 2_000_000  # Multiplications. Below this, a form takes longer to compile than it saves.
+WORTH_NUMBA = 200_000
+
+
+def convolve(
+    x: jax.Array,
+    kernel: jax.Array,
+    *,
+    strides: tuple[int, ...],
+    padding: Padding,
+    dilation: int = 1,
+    groups: int = 1,
+    fused: FusedOps = NO_FUSED_OPS,
+) -> jax.Array:
+    """Cross-correlates (batch, *positions, in) with (*taps, in / groups, out)."""
+    may_be_native = is_forward_only() and current_target() == "cpu" and x.dtype == jnp.float32
+    if may_be_native and strides == (1,) and groups == 1:
+        sweep = Sweep(x.shape[1], len(kernel), 1, dilation, padding[0])
+        if len(x) * sweep.outputs * kernel.size >= WORTH_NUMBA:
+            from vocoder_tpu.kernels.native import forward, plan  # Late, as Numba loads slowly.
+
+            return forward.native(
+                x, kernel, fused, plan.best_plan(sweep, len(x), *kernel.shape[1:])
+            )
+    return fused.after(in_xla(fused.before(x), kernel, strides, padding, dilation, groups))
+
+
+def in_xla(
+    x: jax.Array,
+    kernel: jax.Array,
+    strides: tuple[int, ...],
+    padding: Padding,
+    dilation: int,
+    groups: int,
+) -> jax.Array:
+    target = current_target()
+    foldable = max(strides[:-1], default=1) == 1 and (dilation == 1 or strides == (1,))
+    if target in ("cpu", "tpu") and foldable:
+        sweep = Sweep(x.shape[-2], kernel.shape[-3], strides[-1], dilation, padding[-1])
+        if math.prod(x.shape[:-2]) * sweep.outputs * kernel.size >= SMALL:
+            if target == "cpu":
+                return on_cpu(x, kernel, sweep, groups, padding[:-1])
+            fold = TPU_LANES // max(x.shape[-1] * sweep.stride, kernel.shape[-1])
+            if fold > 1 and groups == 1:
+                with true_precision(x.dtype):
+                    return folded(x, kernel, sweep, fold, padding[:-1])
+    with true_precision(x.dtype):
+        return plain(x, kernel, strides, padding, (dilation,) * len(strides), groups)
+
+
+def on_cpu(
+    x: jax.Array, kernel: jax.Array, sweep: Sweep, groups: int, outer_padding: Padding
+) -> jax.Array:
+    inputs, features = kernel.shape[-2:]
+    may_tile = x.ndim == 3 and x.dtype == jnp.float32
+    if may_tile and (tile := cpu_costs.best_tile(sweep, len(x), inputs, features, groups)):
+        return winograd(x, kernel, sweep, groups, tile)
+    if groups > 1:
+        # XLA's gradient of a grouped convolution is several times slower than this.
+        parts = zip(jnp.split(x, groups, -1), jnp.split(kernel, groups, -1))
+        return jnp.concatenate([on_cpu(*part, sweep, 1, outer_padding) for part in parts], -1)
+    if x.ndim == 3 and (inputs == 1 or features >= 512 or (sweep.stride > 1 and features >= 128)):
+        return im2col(x, kernel, sweep)
+    fold = max(CPU_LANES // max(features, inputs // 4), 1)
+    if fold > 1 or sweep.stride > 1:
+        return folded(x, kernel, sweep, fold, outer_padding)
+    ones = (1,) * len(outer_padding)
+    return plain(x, kernel, (*ones, 1), (*outer_padding, sweep.padding), (*ones, sweep.dilation))

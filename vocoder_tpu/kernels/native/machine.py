@@ -1,0 +1,67 @@
+"""What Numba has no words for: raw memory, atomics and function pointers.
+
+An address is a plain integer, and nothing checks it.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from vocoder_tpu.kernels.native.compiling import instruction
+
+WORD = ir.IntType(64)
+
+
+def pointer(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type, index: ir.Value) -> ir.Value:
+    if address.type == WORD:
+        address = builder.inttoptr(address, kind.as_pointer())
+    return builder.gep(address, [index])
+
+
+@instruction(types.int64)
+def read(builder: ir.IRBuilder, address: ir.Value, index: ir.Value) -> ir.Value:
+    return builder.load_atomic(pointer(builder, address, WORD, index), "acquire", 8)
+
+
+def int32_reader(count: int) -> Any:
+    """A function from an address to a tuple of the `count` integers there."""
+
+    def emit(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+        places = (pointer(builder, address, ir.IntType(32), WORD(i)) for i in range(count))
+        return cgutils.pack_array(builder, [builder.sext(builder.load(p), WORD) for p in places])
+
+    return instruction(types.UniTuple(types.int64, count))(emit)
+
+
+@instruction(types.CPointer(types.float32))
+def floats(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value) -> ir.Value:
+    """A pointer, which can be indexed, to `offset` floats after an address or another pointer."""
+    return pointer(builder, address, ir.FloatType(), offset)
+
+
+@instruction()
+def write(builder: ir.IRBuilder, address: ir.Value, index: ir.Value, word: ir.Value) -> None:
+    builder.store(word, pointer(builder, address, WORD, index))
+
+
+@instruction(types.int64)
+def fetch_add(builder: ir.IRBuilder, address: ir.Value, index: ir.Value, by: ir.Value) -> ir.Value:
+    return builder.atomic_rmw("add", pointer(builder, address, WORD, index), by, "acq_rel")
+
+
+@instruction(types.int64)
+def call(builder: ir.IRBuilder, address: ir.Value, *words: ir.Value) -> ir.Value:
+    kind = ir.FunctionType(WORD, [WORD] * len(words))
+    return builder.call(builder.inttoptr(address, kind.as_pointer()), words)
+
+
+def symbol(name: str) -> Any:
+    """A function that gives the address of the C function `name`, and survives the disk cache."""
+
+    def emit(builder: ir.IRBuilder) -> ir.Value:
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(WORD, []), name)
+        return builder.ptrtoint(function, WORD)
+
+    return instruction(types.int64)(emit)

@@ -1,0 +1,1 @@
+"""The critics (discriminators) of adversarial training, a file for each family."""

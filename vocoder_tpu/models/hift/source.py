@@ -1,0 +1,78 @@
+"""HiFT's harmonic source: sines at multiples of F0, with noise.
+
+Phase is summed over frames as an integer. It wraps for free and sums to the same value in any
+order, so a tone is as pure after hours as at the start, however the clip is cut up.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vocoder_tpu.audio.mel import MelSpec
+from vocoder_tpu.layers.edges import Edges
+from vocoder_tpu.models.window import frame_keys
+
+HARMONICS = 9
+AMPLITUDE = 0.1
+VOICED_ABOVE_HZ = 10.0
+VOICED_NOISE, UNVOICED_NOISE = 0.003, AMPLITUDE / 3
+TICKS_PER_CYCLE = 2**24  # As fine as a float32 can be, and a divisor of int32's range.
+
+
+class SourceNoise(NamedTuple):
+    samples: jax.Array  # (batch, frames * hop, HARMONICS), standard normal.
+    start_phase: jax.Array  # (batch, HARMONICS), in cycles. Only the held source uses it.
+
+
+def draw_noise(keys: jax.Array, first_frame: jax.Array, frames: int, hop: int) -> SourceNoise:
+    sample_keys, phase_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+    draw = jax.vmap(jax.vmap(lambda key: jax.random.normal(key, (hop * HARMONICS,))))
+    samples = draw(frame_keys(sample_keys, first_frame, frames))
+    phases = jax.vmap(lambda key: jax.random.uniform(key, (HARMONICS,)))(phase_keys)
+    return SourceNoise(samples.reshape(keys.shape[0], -1, HARMONICS), phases.at[:, 0].set(0))
+
+
+def frame_ticks(f0: jax.Array, spec: MelSpec) -> jax.Array:
+    """How far the fundamental's phase turns during each frame."""
+    return jnp.round(f0 * (spec.hop_length / spec.sample_rate * TICKS_PER_CYCLE)).astype(jnp.int32)
+
+
+def fundamental_phase(
+    f0: jax.Array, start_ticks: jax.Array, spec: MelSpec, interpolated: bool, edges: Edges
+) -> jax.Array:
+    """(batch, frames) Hz -> (batch, frames, hop) cycles."""
+    ticks = start_ticks[:, None] + jnp.cumsum(frame_ticks(f0, spec), axis=1)
+    at_frame = ((ticks & (TICKS_PER_CYCLE - 1)) / TICKS_PER_CYCLE)[..., None]
+    turn = (f0 * (spec.hop_length / spec.sample_rate))[..., None]
+    samples = np.arange(spec.hop_length, dtype=np.float32)
+    if not interpolated:
+        return at_frame + turn * ((samples + 1) / spec.hop_length - 1)
+    # The sum holds at each frame's centre, and the phase stands still beyond the outer centres.
+    offset = (samples + 0.5) / spec.hop_length - 0.5
+    leaving = jnp.pad(turn[:, 1:], [(0, 0), (0, 1), (0, 0)])
+    arriving = jnp.pad(turn[:, 1:], [(0, 0), (1, 0), (0, 0)])
+    if edges.clip:
+        arriving = jnp.where((edges.positions(f0) == edges.clip[0])[..., None], 0, arriving)
+    return at_frame + arriving * np.minimum(offset, 0) + leaving * np.maximum(offset, 0)
+
+
+def harmonics(
+    f0: jax.Array,
+    noise: SourceNoise,
+    start_ticks: jax.Array,
+    spec: MelSpec,
+    interpolated: bool,
+    edges: Edges,
+) -> jax.Array:
+    """(batch, frames) Hz, 0 outside the clip -> (batch, frames * hop, HARMONICS)."""
+    phase = fundamental_phase(f0, start_ticks, spec, interpolated, edges)
+    cycles = (phase - jnp.floor(phase))[..., None] * np.arange(1, HARMONICS + 1, dtype=np.float32)
+    if not interpolated:
+        cycles += noise.start_phase[:, None, None]
+    sines = AMPLITUDE * jnp.sin(2 * np.pi * (cycles - jnp.round(cycles)))
+    hiss = noise.samples.reshape(sines.shape)
+    voiced = (f0 > VOICED_ABOVE_HZ)[..., None, None]
+    mixed = jnp.where(voiced, sines + VOICED_NOISE * hiss, UNVOICED_NOISE * hiss)
+    return mixed.reshape(noise.samples.shape)

@@ -1,0 +1,1 @@
+"""Paths, buckets, locks and caches."""
