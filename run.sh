@@ -3,7 +3,7 @@
 #
 #   ./run.sh --config=configs/hifigan.py:demo   train
 #   ./run.sh COMMAND ...                        any vocoder-tpu command
-#   ./run.sh test [PYTEST_ARGS]                 the tests
+#   ./run.sh test [PYTEST_ARGS]                 the quick tests; --slow adds the slow ones
 #   ./run.sh exec PROGRAM ...                   python, ruff, tensorboard, ...
 #
 #   PYTHON             the interpreter (default: the first 3.11+ found, or else uv fetches 3.12)
@@ -25,8 +25,8 @@ find_python() {  # Prints "VERSION EXECUTABLE" for the first candidate that is n
   for candidate; do "$candidate" -Ic "$probe" 2>/dev/null && return; done
 }
 
-find_hardware() {  # The PCI ids are those by which JAX knows a TPU.
-  if grep -qsE 'PCI_ID=1AE0:00(27|56|5E|62|63|6F|76)' /sys/bus/pci/devices/*/uevent; then echo tpu
+find_hardware() {  # By the same signs as JAX, which is not installed yet.
+  if grep -qsFf "$root/vocoder_tpu/training/tpu_pci_ids.txt" /sys/bus/pci/devices/*/uevent; then echo tpu
   elif [[ -e /dev/nvidiactl ]]; then echo cuda12
   else echo cpu; fi
 }

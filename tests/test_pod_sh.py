@@ -11,9 +11,12 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or not shutil.which("git"), reason="needs Linux and git"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        sys.platform != "linux" or not shutil.which("git"), reason="needs Linux and git"
+    ),
+]
 
 ROOT = Path(__file__).parents[1]
 # The whole PATH, so that a real gcloud is out of reach.

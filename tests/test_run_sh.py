@@ -10,7 +10,10 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
+PCI_IDS = "vocoder_tpu/training/tpu_pci_ids.txt"
 TOOLS = "bash cat chmod cksum cp cut dirname grep mkdir realpath rm sleep touch"
 
 # Runs run.sh's own snippets in the real interpreter, under a false version.
@@ -40,6 +43,8 @@ class Machine:
         self.box, self.repo, self.bin = box, box / "my checkout", box / "bin"
         shutil.copytree(ROOT / "requirements", self.repo / "requirements")
         shutil.copy(ROOT / "setup.cfg", self.repo)
+        (self.repo / PCI_IDS).parent.mkdir(parents=True)
+        shutil.copy(ROOT / PCI_IDS, self.repo / PCI_IDS)
         source = (ROOT / "run.sh").read_text()
         source = source.replace("/sys/", f"{box}/sys/").replace("/dev/nvidia", f"{box}/nvidia")
         self.script(self.repo / "run.sh", source)

@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import json
 import os
-import re
 import signal
 import uuid
 from collections.abc import Iterator
@@ -23,7 +22,8 @@ from vocoder_tpu.storage.files import write_whole
 from vocoder_tpu.training.record import differences
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
-TPU_PCI_ID = re.compile("PCI_ID=1AE0:00(27|56|5E|62|63|6F|76)")
+# The lines of a device's `uevent` that mark a TPU. They are in a file that run.sh reads too.
+TPU_PCI_IDS = set(Path(__file__).with_name("tpu_pci_ids.txt").read_text().split())
 JOIN_SECONDS = 1800  # Hosts install their environments at different speeds.
 HEARTBEAT_SECONDS = 30  # A host that is silent this long is dead, and the others exit.
 WAIT_MS = 7 * 24 * 3600 * 1000  # A live host may prepare data for as long as it needs.
@@ -42,7 +42,7 @@ class Cluster:
 
 def join(cluster: Cluster | None) -> None:
     """Comes before any other use of JAX."""
-    on_tpu = any(TPU_PCI_ID.search(path.read_text()) for path in PCI_DEVICES.glob("*/uevent"))
+    on_tpu = any(TPU_PCI_IDS & {*path.read_text().split()} for path in PCI_DEVICES.glob("*/uevent"))
     if cluster is None and (not on_tpu or os.environ.get("JAX_PLATFORMS") == "cpu"):
         return
     # Detection asks the cloud's metadata server, which only a TPU VM is sure to have.
