@@ -7,6 +7,8 @@ audio = vocoder(vocoder.mel(recording, sample_rate))
 import os
 from typing import TYPE_CHECKING
 
+from vocoder_tpu.storage import caches as _caches  # noqa: F401  It digests the source as it is now.
+
 if TYPE_CHECKING:
     from vocoder_tpu.inference.vocoder import Vocoder
 

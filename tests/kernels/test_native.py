@@ -1,13 +1,19 @@
 """The Numba convolution against XLA's own."""
 
+import re
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
+import jaxlib
 import numpy as np
 import pytest
 
 from vocoder_tpu.kernels.convolve import convolve
 from vocoder_tpu.kernels.fused import FusedOps
+from vocoder_tpu.kernels.native import KNOWN_JAXLIBS, handler
 from vocoder_tpu.kernels.native import plan as planning
 from vocoder_tpu.kernels.native.butterflies import TILES, TOOM_COOK_TAPS
 from vocoder_tpu.kernels.native.forward import native
@@ -62,6 +68,59 @@ def test_is_used_only_for_forward_passes_on_a_cpu():
         assert "custom_call" in layer.lower(X).as_text()
         with lowering_for("portable"):
             assert "custom_call" not in layer.lower(X).as_text()
+
+
+def test_an_unknown_jaxlib_gets_xlas_convolution(monkeypatch):
+    with forward_only():
+        expected = layer(X)
+        monkeypatch.setattr(jaxlib, "__version__", "0.99.0")
+        fresh = jax.jit(lambda x: layer.__wrapped__(x))
+        assert "custom_call" not in fresh.lower(X).as_text()
+        assert np.linalg.norm(fresh(X) - expected) <= 1e-5 * np.linalg.norm(expected)
+
+
+def test_every_locked_jaxlib_is_known():
+    lock = (Path(__file__).parents[2] / "requirements/lock.txt").read_text()
+    assert set() < set(re.findall(r"^jaxlib==(\S+)", lock, re.MULTILINE)) <= set(KNOWN_JAXLIBS)
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+def test_the_offsets_are_those_of_jaxlibs_header():
+    words = {
+        "CallFrame, extension_start": handler.EXTENSION,
+        "CallFrame, api": handler.API,
+        "CallFrame, ctx": handler.CONTEXT,
+        "CallFrame, args.args": handler.ARGUMENTS,
+        "CallFrame, rets.rets": handler.RESULTS,
+        "Buffer, data": handler.DATA,
+        "Api, XLA_FFI_Error_Create": handler.CREATE_ERROR,
+        "Api, XLA_FFI_ThreadPool_Schedule": handler.SCHEDULE,
+        "Api, XLA_FFI_ThreadPool_NumThreads": handler.COUNT_THREADS,
+        "Metadata_Extension, metadata": handler.METADATA,
+        "Metadata, api_version.major_version": handler.VERSION,
+        "Error_Create_Args, message": 2,
+        "ThreadPool_Schedule_Args, task": 3,
+        "ThreadPool_NumThreads_Args, num_threads": 3,
+    }
+    values = {f"offsetof(XLA_FFI_{field})": 8 * word for field, word in words.items()} | {
+        "XLA_FFI_Error_Create_Args_STRUCT_SIZE": handler.ERROR_BYTES,
+        "XLA_FFI_ThreadPool_Schedule_Args_STRUCT_SIZE": handler.SCHEDULE_BYTES,
+        "XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE": handler.COUNT_BYTES,
+        "XLA_FFI_Error_Code_RESOURCE_EXHAUSTED": handler.RESOURCE_EXHAUSTED,
+        "XLA_FFI_API_MAJOR": handler.API_VERSION % 2**32,
+    }
+    checks = "".join(f"static_assert({name} == {value});\n" for name, value in values.items())
+    flags = ["-std=c++17", "-fpermissive", "-fsyntax-only", f"-I{jax.ffi.include_dir()}"]
+    source = f"#include <xla/ffi/api/c_api.h>\n{checks}"
+    subprocess.run(["c++", *flags, "-xc++", "-"], input=source, text=True, check=True)
+
+
+def test_a_failed_allocation_is_an_error():
+    kernel, sweep = X[0, :448].reshape(7, 64, 64), Sweep(2000, 7, 1, 1, (3, 3))
+    # Four times this, as a size_t, is more than any machine has.
+    greedy = planning.best_plan(sweep, 1, 64, 64)._replace(scratch=-(2**30))
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"RESOURCE_EXHAUSTED.*memory"):
+        np.asarray(jax.jit(lambda x: native(x, kernel, FusedOps(), greedy))(X))
 
 
 def test_calls_from_many_threads_give_the_same_bits():

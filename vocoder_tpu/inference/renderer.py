@@ -43,11 +43,14 @@ class JaxRenderer:
         self._model = model
         self.window_sizes = CPU_WINDOWS if on_cpu else ACCELERATOR_WINDOWS
         self.max_clips = 2 if on_cpu else 16
-        abreast = on_cpu and not jax.tree.leaves(self.start(1))
+        independent = on_cpu and not jax.tree.leaves(self.start(1))  # No window needs the last.
         # Cores that share the layers of one window can spend half their time trading activations.
-        self.max_windows = min(usable_cores(), MAX_THREADS) if abreast else 1
+        self.max_windows = min(usable_cores(), MAX_THREADS) if independent else 1
         self._params = jax.device_put(params)
-        self._program = window_program(jax.config.values["jax_compilation_cache_dir"])
+        # The key of a saved trace covers this package's source, and not that of a user's own model.
+        packaged = type(model).__module__.startswith("vocoder_tpu.")
+        compile_cache = jax.config.values["jax_compilation_cache_dir"]
+        self._program = window_program(compile_cache) if packaged else render_window
 
     def start(self, clips: int) -> Any:
         return jax.device_get(self._model.initial_carry(clips))

@@ -5,7 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from vocoder_tpu.kernels import cpu_costs
+from vocoder_tpu.kernels import cpu_costs, native
 from vocoder_tpu.kernels.folded import folded
 from vocoder_tpu.kernels.fused import NO_FUSED_OPS, FusedOps
 from vocoder_tpu.kernels.im2col import im2col
@@ -32,7 +32,7 @@ def convolve(
 ) -> jax.Array:
     """Cross-correlates (batch, *positions, in) with (*taps, in / groups, out)."""
     may_be_native = is_forward_only() and current_target() == "cpu" and x.dtype == jnp.float32
-    if may_be_native and strides == (1,) and groups == 1:
+    if may_be_native and native.is_usable() and strides == (1,) and groups == 1:
         sweep = Sweep(x.shape[1], len(kernel), 1, dilation, padding[0])
         if len(x) * sweep.outputs * kernel.size >= WORTH_NUMBA:
             from vocoder_tpu.kernels.native import forward, plan  # Late, as Numba loads slowly.

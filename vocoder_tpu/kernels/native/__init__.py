@@ -1,8 +1,15 @@
 """A convolution layer for synthesis on a CPU, written for Numba and called by XLA.
 
-XLA's tiled form takes five passes over memory, and the activation and the bias two more. Here a few
-tiles at a time go through all of them while they are in one core's cache. WaveGRU's sampler
-shares `simd` and `compiling`.
+In XLA, a Winograd convolution with its activation and bias takes seven passes over memory. Here a
+few tiles at a time go through all of them in one core's cache.
 """
 
+import jaxlib
+
 TARGET = "vocoder_tpu_convolve"  # Its name in a program. Importing `handler` registers it.
+# `handler` reads XLA's structs by offset. Add a release once tests/kernels/test_native.py passes.
+KNOWN_JAXLIBS = ("0.10.2", "0.11.2", "0.12.2")
+
+
+def is_usable() -> bool:
+    return jaxlib.__version__ in KNOWN_JAXLIBS

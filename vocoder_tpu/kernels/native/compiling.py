@@ -1,12 +1,13 @@
 """The three ways that we hand a function to Numba."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import caching, cgutils
 from numba.extending import intrinsic
 
 from vocoder_tpu.storage.caches import source_digest
@@ -16,18 +17,26 @@ _OPTIONS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True
 inner = numba.njit(error_model="numpy", **_OPTIONS)
 
 
-def cached(compiler: Callable[..., Any], *arguments: Any, **options: Any) -> Callable[..., Any]:
-    """The decorator `compiler(*arguments, **options)`, keeping its code on disk if it can."""
+class ForgivingCache(caching.FunctionCache):
+    """Numba's cache on disk, where a file that cannot be read or written is only a miss."""
 
-    def decorate(function: Callable[..., Any]) -> Any:
-        # The name is part of Numba's key. Of the source, it watches only the function's own file.
-        function.__qualname__ += f"_{source_digest()}"
+    @contextlib.contextmanager
+    def _guard_against_spurious_io_errors(self) -> Any:
         try:
-            return compiler(*arguments, cache=True, **options)(function)
-        except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
-            return compiler(*arguments, **options)(function)
+            yield
+        except Exception:  # Unpickling a damaged file can raise anything.
+            with contextlib.suppress(OSError):
+                self.flush()
 
-    return decorate
+
+def cached(compiled: Any) -> Any:
+    """Keeps the code of a Numba function on disk, if it can. Apply it before that is compiled."""
+    if digest := source_digest():
+        # The name is part of Numba's key. Of the source, it watches only the function's own file.
+        compiled.__wrapped__.__qualname__ += f"_{digest}"
+        with contextlib.suppress(RuntimeError):  # No folder for it can be written.
+            compiled._cache = ForgivingCache(compiled.__wrapped__)
+    return compiled
 
 
 def instruction(result: types.Type = types.none) -> Callable[[Callable[..., Any]], Any]:

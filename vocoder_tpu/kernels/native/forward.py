@@ -14,7 +14,7 @@ from vocoder_tpu.kernels.winograd_matrices import winograd_matrices
 def native(x: jax.Array, kernel: jax.Array, fused: FusedOps, plan: Plan) -> jax.Array:
     """An unstrided layer in float32. It has no gradient."""
     slope, inside, bias, skip = fused
-    batch, filling = len(x), (0, plan.width - plan.features)
+    batch, taps, filling = len(x), plan.taps, (0, plan.width - plan.features)
     ends: tuple[ArrayLike, ArrayLike] = inside or (0, plan.length)
     plan = plan._replace(skip_length=0 if skip is None else skip.shape[1])
     shapes = (batch, plan.outputs, plan.features), (plan.products, plan.packed_step)
@@ -25,9 +25,7 @@ def native(x: jax.Array, kernel: jax.Array, fused: FusedOps, plan: Plan) -> jax.
         np.float32(slope),
         x,
         jnp.pad(kernel, [(0, 0), (0, 0), filling]),
-        winograd_matrices(plan.tile, plan.taps).on_kernel
-        if plan.tile
-        else np.eye(plan.taps, dtype="f"),
+        winograd_matrices(plan.tile, taps).on_kernel if plan.tile else np.eye(taps, dtype="f"),
         np.zeros(plan.width, "f") if bias is None else jnp.pad(bias.astype(x.dtype), filling),
         x if skip is None else skip.astype(x.dtype),  # Not read if `skip_length` is 0.
     )[0]

@@ -1,38 +1,35 @@
-"""XLA's side of the call: reading its call frame, and sharing the items among its threads.
+"""XLA's side of the call: reading its call frame, and sharing the items among its threads."""
 
-The offsets count 64-bit words into the structs of `xla/ffi/api/c_api.h`, which only ever grow.
-"""
+from errno import ENOMEM
+from typing import Any
 
 import jax
-import numba
 from llvmlite import binding
+from numba import int64
+from numba.core.ccallback import CFunc
 
-from vocoder_tpu.kernels.native import TARGET
+from vocoder_tpu.kernels.native import TARGET, kernel, machine
 from vocoder_tpu.kernels.native.compiling import cached, inner
-from vocoder_tpu.kernels.native.kernel import Buffers, Plan, convolve_rows, pack
-from vocoder_tpu.kernels.native.machine import (
-    call,
-    fetch_add,
-    floats,
-    int32_reader,
-    read,
-    symbol,
-    write,
-)
+from vocoder_tpu.kernels.native.machine import call, fetch_add, floats, on_stack, read, write
 
+# Offsets, in 64-bit words, into the structs of jaxlib's `xla/ffi/api/c_api.h`.
 EXTENSION, API, CONTEXT, ARGUMENTS, RESULTS = 1, 2, 3, 9, 14  # In XLA_FFI_CallFrame.
 DATA = 3  # In XLA_FFI_Buffer.
-SCHEDULE, COUNT_THREADS = 17, 18  # In XLA_FFI_Api.
-COUNT_BYTES, SCHEDULE_BYTES = 32, 40  # The sizes of their structs of arguments.
-API_VERSION = 3 << 32  # Major 0, minor 3.
+CREATE_ERROR, SCHEDULE, COUNT_THREADS = 6, 17, 18  # In XLA_FFI_Api.
+ERROR_BYTES, SCHEDULE_BYTES, COUNT_BYTES = 28, 40, 32  # The sizes of their structs of arguments.
+METADATA, VERSION, API_VERSION = 3, 3, 3 << 32  # Where XLA asks for it, and 0.3.
+RESOURCE_EXHAUSTED = 8
 
 # A job is on the heap, as a thread may come to it after the call has returned. The last frees it.
-NEXT, DONE, USERS, ITEMS, FRAME, THREADS, REQUEST, JOB_WORDS = 0, 1, 2, 3, 4, 5, 6, 11
+NEXT, DONE, USERS, ITEMS, FRAME, THREADS, FAILED, JOB_WORDS = range(8)
 
-malloc, free, yield_core = symbol("malloc"), symbol("free"), symbol("sched_yield")
-worker = symbol("vocoder_tpu_work")
-c_function = cached(numba.cfunc, "int64(int64)")
-read_plan = int32_reader(len(Plan._fields))
+calloc, malloc, free, strerror = map(machine.symbol, ("calloc", "malloc", "free", "strerror"))
+yield_core, worker = map(machine.symbol, ("sched_yield", "vocoder_tpu_work"))
+
+
+def c_function(function: Any) -> CFunc:
+    (compiled := cached(CFunc(function, ((int64,), int64), {}, {}))).compile()
+    return compiled
 
 
 @inner
@@ -43,32 +40,16 @@ def wait(job: int, items: int) -> None:
 
 
 @inner
-def write_all(address: int, words: tuple[int, ...]) -> None:
-    for index, word in enumerate(words):
-        write(address, index, word)
+def data(buffers: int, index: int) -> Any:
+    return floats(read(read(buffers, index), DATA), 0)
 
 
 @inner
-def data(buffers: int, index: int) -> int:
-    return read(read(buffers, index), DATA)
-
-
-@inner
-def unpack(frame: int) -> tuple[Plan, Buffers]:
+def unpack(frame: int) -> tuple[kernel.Plan, kernel.Buffers]:
     given, results = read(frame, ARGUMENTS), read(frame, RESULTS)
-    buffers = Buffers(
-        starts=data(given, 1),
-        stops=data(given, 2),
-        slope=floats(data(given, 3), 0),
-        x=floats(data(given, 4), 0),
-        kernel=floats(data(given, 5), 0),
-        on_kernel=floats(data(given, 6), 0),
-        bias=floats(data(given, 7), 0),
-        skip=floats(data(given, 8), 0),
-        y=floats(data(results, 0), 0),
-        packed=floats(data(results, 1), 0),
-    )
-    return Plan(*read_plan(data(given, 0))), buffers
+    first = data(given, 1), data(given, 2), data(given, 3), data(given, 4), data(given, 5)
+    rest = data(given, 6), data(given, 7), data(given, 8), data(results, 0), data(results, 1)
+    return kernel.Plan(*kernel.read_plan(data(given, 0))), kernel.Buffers(*(first + rest))
 
 
 @c_function
@@ -77,11 +58,14 @@ def work(job: int) -> int:
     while item < read(job, ITEMS):
         plan, buffers = unpack(read(job, FRAME))
         if item < plan.packers:
-            pack(plan, buffers, item)
-        else:
-            scratch = scratch or call(malloc(), 4 * plan.scratch + 64)
+            kernel.pack(plan, buffers, item)
+        elif scratch := scratch or call(malloc(), 4 * plan.scratch + 64):
             wait(job, plan.packers)
-            convolve_rows(plan, buffers, item - plan.packers, floats((scratch + 63) & -64, 0))
+            aligned = floats((scratch + 63) & -64, 0)
+            kernel.convolve_rows(plan, buffers, item - plan.packers, aligned)
+        else:
+            wait(job, plan.packers)  # Until then, DONE must count only them.
+            write(job, FAILED, 1)
         fetch_add(job, DONE, 1)
         item = fetch_add(job, NEXT, 1)
     call(free(), scratch)
@@ -95,22 +79,28 @@ binding.add_symbol("vocoder_tpu_work", work.address)
 
 @c_function
 def handle(frame: int) -> int:
+    """Returns 0, or an error for JAX to raise."""
     if read(frame, EXTENSION):  # XLA is asking which version of its API this speaks.
-        write(read(read(frame, EXTENSION), 3), 3, API_VERSION)
+        write(read(read(frame, EXTENSION), METADATA), VERSION, API_VERSION)
         return 0
-    job, items = call(malloc(), 8 * JOB_WORDS), unpack(frame)[0].items
-    api, context, request = read(frame, API), read(frame, CONTEXT), job + 8 * REQUEST
-    write_all(job, (0, 0, 0, items, frame, 1))
-    write_all(request, (COUNT_BYTES, 0, context, job + 8 * THREADS))
-    call(read(api, COUNT_THREADS), request)
-    threads = max(min(read(job, THREADS), items), 1)
-    write(job, USERS, threads + 1)
-    write_all(request, (SCHEDULE_BYTES, 0, context, worker(), job))
-    for _ in range(threads - 1):
-        call(read(api, SCHEDULE), request)
-    call(worker(), job)
-    wait(job, items)
-    return call(worker(), job)  # With no items left, this only lets go of the job.
+    api, context, items = read(frame, API), read(frame, CONTEXT), unpack(frame)[0].items
+    job = call(calloc(), JOB_WORDS, 8)
+    if job:
+        call(read(api, COUNT_THREADS), on_stack(COUNT_BYTES, 0, context, job + 8 * THREADS))
+        threads = max(min(read(job, THREADS), items), 1)
+        write(job, ITEMS, items)
+        write(job, FRAME, frame)
+        write(job, USERS, threads + 1)
+        for _ in range(threads - 1):
+            call(read(api, SCHEDULE), on_stack(SCHEDULE_BYTES, 0, context, worker(), job))
+        call(worker(), job)
+        wait(job, items)
+        failed = read(job, FAILED)
+        call(worker(), job)  # With no items left, this only lets go of the job.
+        if not failed:
+            return 0
+    message = call(strerror(), ENOMEM)
+    return call(read(api, CREATE_ERROR), on_stack(ERROR_BYTES, 0, message, RESOURCE_EXHAUSTED))
 
 
 jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(handle.ctypes), platform="cpu")

@@ -1,5 +1,6 @@
 """The layer, cut into items of work. Sizes and steps count floats."""
 
+from collections import namedtuple
 from typing import Any, NamedTuple
 
 from vocoder_tpu.base import arrays
@@ -10,7 +11,7 @@ from vocoder_tpu.kernels.native.products import BLOCK_COLUMNS, multiply
 from vocoder_tpu.kernels.native.simd import LANES, load, store
 
 PACKED_INPUTS = 16
-read_int32, ceil_div = int32_reader(1), inner(arrays.ceil_div)
+ceil_div = inner(arrays.ceil_div)
 
 
 class Plan(NamedTuple):
@@ -35,17 +36,10 @@ class Plan(NamedTuple):
     scratch: int
 
 
-class Buffers(NamedTuple):
-    starts: int  # The address of each example's first position that is not masked.
-    stops: int
-    slope: Any
-    x: Any
-    kernel: Any
-    on_kernel: Any
-    bias: Any
-    skip: Any
-    y: Any
-    packed: Any  # (products, panels, inputs, the panel's features)
+# Pointers. `starts` and `stops` hold int32s, the ends of each example's unmasked positions, and
+# `packed` is (products, panels, inputs, the panel's features).
+Buffers = namedtuple("Buffers", "starts stops slope x kernel on_kernel bias skip y packed")
+read_int32, read_plan = int32_reader(1), int32_reader(len(Plan._fields))
 
 
 @inner
@@ -61,8 +55,8 @@ def pack(p: Plan, at: Buffers, item: int) -> None:
 @inner
 def gather(p: Plan, at: Buffers, example: int, first: int, count: int, to: Any) -> None:
     """The activation of `count` positions of the input, with zeros for padding and the mask."""
-    start = max(read_int32(at.starts + 4 * example)[0], 0) - first
-    stop = min(read_int32(at.stops + 4 * example)[0], p.length) - first
+    start = max(read_int32(floats(at.starts, example))[0], 0) - first
+    stop = min(read_int32(floats(at.stops, example))[0], p.length) - first
     start = min(max(start, 0), count) * p.inputs
     stop = max(min(stop, count) * p.inputs, start)
     x, slope = floats(at.x, (example * p.length + first) * p.inputs), at.slope[0]

@@ -1,7 +1,4 @@
-"""What Numba has no words for: raw memory, atomics and function pointers.
-
-An address is a plain integer, and nothing checks it.
-"""
+"""What Numba has no words for: raw memory, atomics and function pointers. Nothing is checked."""
 
 from typing import Any
 
@@ -15,9 +12,8 @@ WORD = ir.IntType(64)
 
 
 def pointer(builder: ir.IRBuilder, address: ir.Value, kind: ir.Type, index: ir.Value) -> ir.Value:
-    if address.type == WORD:
-        address = builder.inttoptr(address, kind.as_pointer())
-    return builder.gep(address, [index])
+    cast = builder.inttoptr if address.type == WORD else builder.bitcast
+    return builder.gep(cast(address, kind.as_pointer()), [index])
 
 
 @instruction(types.int64)
@@ -44,6 +40,13 @@ def floats(builder: ir.IRBuilder, address: ir.Value, offset: ir.Value) -> ir.Val
 @instruction()
 def write(builder: ir.IRBuilder, address: ir.Value, index: ir.Value, word: ir.Value) -> None:
     builder.store(word, pointer(builder, address, WORD, index))
+
+
+@instruction(types.int64)
+def on_stack(builder: ir.IRBuilder, *words: ir.Value) -> ir.Value:
+    """The address of a struct of `words`, which lasts until the caller returns."""
+    struct = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, words))
+    return builder.ptrtoint(struct, WORD)
 
 
 @instruction(types.int64)

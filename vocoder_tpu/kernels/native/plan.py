@@ -1,4 +1,4 @@
-"""Choosing the tile, and the size of an item of work."""
+"""Choosing the Winograd tile, and the size of an item of work."""
 
 from vocoder_tpu.base.arrays import ceil_div
 from vocoder_tpu.kernels.native.butterflies import TILES, TOOM_COOK_TAPS
@@ -36,8 +36,8 @@ def make_plan(sweep: Sweep, batch: int, inputs: int, features: int, tile: int) -
     parts = round_up(ceil_div(runs * phases, most_rows), 2)  # Even, for two cores to share.
     item_runs = round_up(ceil_div(runs, parts) * phases, BLOCK_ROWS) // phases
     packers = ceil_div(inputs, PACKED_INPUTS)
-    reach = max(tile, sweep.taps) * sweep.dilation
-    positions = round_up((item_runs * run + reach) * widest + LANES, LANES)
+    span = max(tile, sweep.taps) * sweep.dilation
+    positions = round_up((item_runs * run + span) * widest + LANES, LANES)
     slot = round_up(item_runs * phases * widest, 2 * LANES) + STAGGER
     return Plan(
         length=sweep.length,

@@ -75,10 +75,8 @@ def _define_operator(function: Callable[[Any, Any], Any], name: str) -> None:
         lower_builtin(function, *kinds)(generate)
 
 
-_define_operator(operator.add, "fadd")
-_define_operator(operator.sub, "fsub")
-_define_operator(operator.mul, "fmul")
-_define_operator(operator.truediv, "fdiv")
+for _name, _llvm in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define_operator(getattr(operator, _name), _llvm)
 
 
 @instruction(VECTOR)

@@ -11,8 +11,6 @@ from vocoder_tpu.kernels.native.compiling import cached
 from vocoder_tpu.kernels.native.simd import LANES, QUAD, load, load_quad, store
 from vocoder_tpu.kernels.sparse_gru.weights import BlockMatrix, SparseCell, aligned_zeros
 
-entry_point = cached(numba.njit, nogil=True)
-
 
 class Scratch(NamedTuple):
     mel_drive: np.ndarray
@@ -104,7 +102,8 @@ def draw_code(scratch: Scratch, logits: np.ndarray, uniform: float, temperature:
     return code
 
 
-@entry_point
+@cached
+@numba.njit(nogil=True)
 def sample(
     cell: SparseCell,
     scratch: Scratch,
@@ -132,7 +131,8 @@ def sample(
             code = codes[step] = draw_code(scratch, row, noise[step], temperature)
 
 
-@entry_point
+@cached
+@numba.njit(nogil=True)
 def de_emphasize(codes: np.ndarray, previous: float, audio: np.ndarray) -> None:
     for i in range(len(codes)):
         previous = audio[i] = CODE_VALUES[codes[i]] + np.float32(PRE_EMPHASIS) * previous
