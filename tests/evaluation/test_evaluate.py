@@ -85,7 +85,7 @@ def test_undefined_metrics_are_null_and_stay_out_of_the_mean(output, sentence):
     clips += [(f"{samples} samples", noise(samples)) for samples in (2205, 256, 255, 0)]
     report = evaluation.evaluate(FakeVocoder(), clips, output)
     speech, silence, *_, under_a_frame, empty = report["clips"]
-    for key in "pesq", "stoi":
+    for key in "pesq", "stoi", "dnsmos", "dnsmos_recording":
         assert report["mean"][key] == speech[key]
         assert [clip[key] for clip in report["clips"][1:]] == [None] * 5
     assert silence["mel_l1"] == 0 and silence["stft_error"] is None

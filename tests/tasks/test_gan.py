@@ -137,7 +137,7 @@ def test_the_critics_share_of_the_generators_gradient_is_the_recipes():
     assert relative_error(ours(fake), jax.jit(jax.grad(literal))(fake)) < 1e-4
 
 
-def test_critics_in_their_warmup_learn_but_do_not_teach():
+def test_critics_in_their_warmup_train_but_their_losses_do_not_apply():
     task = dataclasses.replace(tiny_task("hifigan"), critic_warmup_steps=5)
     state = {item: tree for item, tree in first_state("hifigan").items() if item != "progress"}
 
@@ -146,7 +146,21 @@ def test_critics_in_their_warmup_learn_but_do_not_teach():
         context = StepContext(number, jax.random.key(0), "adversarial", lambda function: function)
         return task.step(state, jax.tree.map(jnp.asarray, speech_batch(task)), context)[1]
 
-    warming, teaching = step(4), step(5)
+    warming, applied = step(4), step(5)
     assert warming["grad_norm/critics"] > 0
     assert warming["loss/generator"] == pytest.approx(45 * warming["loss/mel"])
-    assert teaching["loss/generator"] > 45 * teaching["loss/mel"] + 1
+    assert applied["loss/generator"] > 45 * applied["loss/mel"] + 1
+
+
+def test_the_longest_warmup_does_not_overflow():
+    task = dataclasses.replace(
+        tiny_task("hifigan"), critic_start_step=10, critic_warmup_steps=2**31 - 1
+    )
+    state = {item: tree for item, tree in first_state("hifigan").items() if item != "progress"}
+
+    def step(number):
+        context = StepContext(number, jax.random.key(0), "adversarial", lambda function: function)
+        return task.step(state, jax.tree.map(jnp.asarray, speech_batch(task)), context)[1]
+
+    metrics = jax.jit(step)(11)
+    assert metrics["loss/generator"] == pytest.approx(45 * metrics["loss/mel"])

@@ -27,3 +27,13 @@ def test_the_relativistic_loss_is_zero_when_no_score_is_below_the_median():
 
 def test_the_relativistic_loss_is_capped():
     assert relativistic.relativistic_loss([np.arange(9.0)], [np.zeros(9)]) == np.float32(0.04)
+
+
+def test_the_relativistic_loss_survives_a_median_that_equals_no_score(monkeypatch):
+    """As when a compiler rounds the gaps in two ways."""
+    scores = [np.random.default_rng(0).normal(0, 0.1, 101).astype("f")], [np.zeros(101, "f")]
+    expected, exact = relativistic.relativistic_loss(*scores), relativistic.lower_medians
+    monkeypatch.setattr(relativistic, "lower_medians", lambda gaps: exact(gaps) - 1e-7)
+    loss, (grads,) = jax.value_and_grad(relativistic.relativistic_loss)(*scores)
+    np.testing.assert_allclose(loss, expected, rtol=1e-4)
+    assert np.isfinite(grads).all()

@@ -16,7 +16,8 @@ from vocoder_tpu.tasks.optimizer import Optimizer
 )
 def test_the_published_schedules(name, rates):
     optimizer = Optimizer(**load_config(name).optimizer)
-    np.testing.assert_allclose(optimizer.rate(jnp.array([*rates])), [*rates.values()], rtol=1e-5)
+    # Optax rounds 0.999 to float32 before it takes the 2,000th power.
+    np.testing.assert_allclose(optimizer.rate(jnp.array([*rates])), [*rates.values()], rtol=3e-5)
 
 
 def test_gradients_are_clipped_to_a_norm():

@@ -8,6 +8,8 @@ from types import ModuleType
 
 import tqdm
 
+MAX_STEPS = 2**31 - 1
+
 
 class Explained(Exception):
     """A failure whose message says all that the user needs."""
@@ -51,6 +53,16 @@ def require_positive(owner: object, *fields: str, prefix: str = "") -> None:
         value = getattr(owner, field)
         items = value if isinstance(value, tuple) else (value,)
         require(all(item > 0 for item in items), f"{prefix}{field} is {value}: it must be above 0.")
+
+
+def require_steps(owner: object, *fields: str, prefix: str = "") -> None:
+    """Refuses a number of steps that a compiled step's int32 counter cannot be compared with."""
+    for field in fields:
+        value = getattr(owner, field)
+        require(
+            0 <= value <= MAX_STEPS,
+            f"{prefix}{field} is {value}: it must lie from 0 to {MAX_STEPS}.",
+        )
 
 
 def name_some(names: Sequence[object], most: int = 10) -> str:

@@ -112,6 +112,8 @@ def _score_piece(vocoder: Vocoder, real: np.ndarray, fake: np.ndarray, with_pesq
     return {
         "mel_l1": float(mel_l1(fake, real, vocoder.mel_spec)),
         "stft_error": metrics.stft_error(real, fake),
+        "dnsmos": metrics.opinion(real, fake, rate),
+        "dnsmos_recording": metrics.opinion(real, real, rate),
         "pesq": metrics.pesq(real, fake, rate) if with_pesq else None,
         "stoi": metrics.stoi(real, fake, rate),
         "pitch_error_cents": pitch,

@@ -13,6 +13,7 @@ from vocoder_tpu.audio.files import resample
 from vocoder_tpu.audio.pitch import track_pitch
 from vocoder_tpu.audio.stft import magnitudes
 from vocoder_tpu.base.errors import import_extra
+from vocoder_tpu.evaluation.dnsmos import dnsmos
 
 # PESQ's C code overruns its table of 50 utterances, which can each take as little as 0.4 s.
 MAX_SECONDS = 15
@@ -20,7 +21,7 @@ MAX_SECONDS = 15
 _RESOLUTIONS = ((1024, 120, 600), (2048, 240, 1200), (512, 50, 240))  # FFT, hop, window
 _MAGNITUDE_FLOOR = 1e-4
 _PESQ_RATE = 16000
-_STOI_SECONDS = 0.384
+_STOI_SECONDS = 0.384  # STOI's unit of analysis, about a syllable.
 
 
 def _is_silent(audio: np.ndarray) -> bool:
@@ -57,6 +58,13 @@ def pesq(reference: np.ndarray, generated: np.ndarray, sample_rate: int) -> floa
     score = library.pesq(_PESQ_RATE, *pair, "wb", on_error=library.PesqError.RETURN_VALUES)
     # Negative codes mean too short or no speech found, and a mute output gives NaN.
     return float(score) if score > 0 else None
+
+
+def opinion(reference: np.ndarray, generated: np.ndarray, sample_rate: int) -> float | None:
+    """The DNSMOS of `generated`, unless the recording has too little speech to judge by."""
+    if _is_silent(reference) or len(reference) < _STOI_SECONDS * sample_rate:
+        return None
+    return dnsmos(generated, sample_rate)
 
 
 def stoi(reference: np.ndarray, generated: np.ndarray, sample_rate: int) -> float | None:

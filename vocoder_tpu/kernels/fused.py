@@ -30,7 +30,8 @@ class FusedOps(NamedTuple):
         return zero_outside(x, self.inside)
 
     def after(self, y: jax.Array) -> jax.Array:
-        y = y if self.bias is None else y + self.bias.astype(y.dtype)
+        # Added in float32, so that the bias's gradient is summed in float32 too.
+        y = y if self.bias is None else (y + self.bias).astype(y.dtype)
         return y if self.skip is None else crop(self.skip, y.shape[1]) + y
 
 

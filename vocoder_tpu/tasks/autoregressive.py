@@ -9,7 +9,7 @@ import optax
 
 from vocoder_tpu.audio import mu_law
 from vocoder_tpu.base.arrays import Params
-from vocoder_tpu.base.errors import require, require_positive, tell
+from vocoder_tpu.base.errors import require, require_positive, require_steps, tell
 from vocoder_tpu.datasets.batch import Batch, SliceShape
 from vocoder_tpu.models.wavegru import WaveGru
 from vocoder_tpu.tasks import pruning
@@ -37,6 +37,7 @@ class AutoregressiveTask:
 
     def __post_init__(self) -> None:
         require_positive(self, "prune_steps")
+        require_steps(self, "prune_steps")
         hop, trimmed = self.model.mel_spec.hop_length, self.model.trimmed_samples
         require(
             self.segment_frames * hop > trimmed,

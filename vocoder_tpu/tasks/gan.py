@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from vocoder_tpu.base.arrays import Params
-from vocoder_tpu.base.errors import require
+from vocoder_tpu.base.errors import require, require_steps
 from vocoder_tpu.datasets.batch import Batch, SliceShape
 from vocoder_tpu.layers import norms
 from vocoder_tpu.models.critics.base import Features
@@ -54,6 +54,7 @@ class GanTask:
         )
 
     def __post_init__(self) -> None:
+        require_steps(self, "critic_start_step", "critic_warmup_steps")
         for name, weight in self.weights.items():
             require(weight >= 0, f"loss.{name} is {weight}: it must be 0 or more.")
         for name, loss in self.losses(ReconstructionLoss).items():

@@ -4,10 +4,11 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from vocoder_tpu.base.arrays import Params
-from vocoder_tpu.base.errors import require, require_positive
+from vocoder_tpu.base.errors import require, require_positive, require_steps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +26,17 @@ class Optimizer:
 
     def __post_init__(self) -> None:
         require_positive(self, "learning_rate", "decay_rate", "decay_every", prefix="optimizer.")
-        require(0 <= self.b1 < 1 and 0 <= self.b2 < 1, "optimizer.b1 and b2 must lie in [0, 1).")
+        require_steps(self, "warmup_steps", "decay_every", "decay_start", prefix="optimizer.")
+        for name in ("b1", "b2"):
+            beta = getattr(self, name)
+            require(
+                0 <= beta < 1 and np.float32(beta) < 1,
+                f"optimizer.{name} is {beta}: it must be 0 or more, and below 1 even in float32. "
+                "The largest that works is 0.9999999.",
+            )
+        for name in ("weight_decay", "clip_norm", "min_learning_rate"):
+            value = getattr(self, name)
+            require(value >= 0, f"optimizer.{name} is {value}: it must be 0 or more.")
         require(self.decay_rate <= 1, "optimizer.decay_rate must be at most 1.")
 
     def rate(self, step: jax.Array) -> jax.Array:

@@ -20,15 +20,20 @@ def relativistic_loss(favoured: Scores, other: Scores) -> jax.Array:
 
     Each critic's term is capped at 0.04, and the terms are summed.
     """
-    gaps = [a - b for a, b in zip(favoured, other)]
+    # XLA may compute a value twice, with different rounding. The barrier asks it not to.
+    gaps = jax.lax.optimization_barrier([a - b for a, b in zip(favoured, other)])
     terms = []
     for gap, median in zip(gaps, lower_medians(jax.lax.stop_gradient(gaps))):
         # A straight-through gradient for the median: zero, with the slope of the median's score.
-        moved = jnp.mean(gap - jax.lax.stop_gradient(gap), where=gap == median)
-        below = gap < median
-        mean = jnp.sum((gap - median - moved) ** 2, where=below) / jnp.maximum(jnp.sum(below), 1)
+        moved = mean_where(gap - jax.lax.stop_gradient(gap), gap == median)
+        mean = mean_where((gap - median - moved) ** 2, gap < median)
         terms.append(jnp.minimum(mean, RELATIVISTIC_CAP))
     return total(terms)
+
+
+def mean_where(values: jax.Array, chosen: jax.Array) -> jax.Array:
+    """0 if none is chosen."""
+    return jnp.sum(values, where=chosen) / jnp.maximum(jnp.sum(chosen), 1)
 
 
 def lower_medians(arrays: list[jax.Array]) -> jax.Array:
