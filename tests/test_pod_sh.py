@@ -1,6 +1,10 @@
-"""pod.sh against a fake gcloud, whose machines are folders that really run their scripts."""
+"""pod.sh against a fake gcloud, whose machines are folders that really run their scripts.
+
+tests/pod/ holds the keeper's rule over days of simulated time.
+"""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -20,10 +24,9 @@ pytestmark = [
 
 ROOT = Path(__file__).parents[1]
 # The whole PATH, so that a real gcloud is out of reach.
-TOOLS = "awk bash cat cp dirname git gzip mkdir mktemp mv realpath rm sed setsid tail tar touch"
+TOOLS = "awk bash cat cp dirname git gzip mkdir mv realpath rm sed setsid tail tar touch"
 
 GCLOUD = r"""
-shopt -s failglob
 for arg; do case $arg in
   --metadata-from-file=startup-script=*) script=${arg#*=*=} ;;
   --command=*) command=${arg#*=} ;;
@@ -40,18 +43,22 @@ on() {  # Moves a script's absolute paths into the machine's folder.
 boot() { rm -rf "$BOX/$1"; mkdir "$BOX/$1"; on "$1" "$(<"$script")" >>"$BOX/console" 2>&1; }
 halt() { [[ ! -e $BOX/$1/pid ]] || kill -KILL -- "-$(<"$BOX/$1/pid")" 2>/dev/null; true; }
 
+matching() { compgen -G "$1" || { echo 'One or more URLs matched no objects.' >&2; exit 1; }; }
+listed() { [[ ! -e $BOX/$1 ]] || printf ", {\"name\": \"$2\", $3}" "$(<"$BOX/$1")"; echo ']'; }
+
 case $* in
   'storage cp - '*) mkdir -p "${4%/*}"; cat >"$BOX/upload$$"; mv "$BOX/upload$$" "$4" ;;
   'storage cp '*) cp "${@:3}" ;;
-  'storage cat '*) cat $3 ;;
-  'storage rm --recursive '*) rm -r "$4" ;;
-  'storage rm '*) rm $3 ;;
-  'compute instances list '*) [[ ! -e $BOX/vm ]] || echo 'voice-keeper RUNNING' ;;
-  'compute instances create voice-keeper '*) touch "$BOX/vm"; boot keeper ;;
+  'storage cat '*) files=$(matching "$3") && cat $files ;;
+  'storage ls '*) files=$(matching "$3") && echo "${files//"$BOX"\//gs://}" ;;
+  'storage rm '*) files=$(matching "${!#}") && rm -r $files ;;
+  'compute instances list '*) echo '[{"name": "a"}'; listed vm voice-keeper '"status": "%s"' ;;
+  'compute instances create voice-keeper '*) echo RUNNING >"$BOX/vm"; boot keeper ;;
   'compute instances delete voice-keeper '*) rm "$BOX/vm"; halt keeper ;;
   'compute tpus queued-resources list '*)
-    echo 'voice-2 ACTIVE'; [[ ! -e $BOX/tpu ]] || echo "voice $(<"$BOX/tpu")" ;;
-  'compute tpus tpu-vm list '*) [[ ! -e $BOX/node ]] || echo "voice $(<"$BOX/node")" ;;
+    echo '[{"name": "z/voice-2", "state": {"state": "ACTIVE"}}'
+    listed tpu z/voice '"state": {"state": "%s"}' ;;
+  'compute tpus tpu-vm list '*) echo '[{"name": "other"}'; listed node z/voice '"state": "%s"' ;;
   'compute tpus queued-resources create voice '*)
     [[ ! -e $BOX/tpu ]] || exit 1
     echo "$*" >>"$BOX/requests"; echo ACTIVE >"$BOX/tpu"
@@ -64,7 +71,8 @@ case $* in
 esac
 """
 SYSTEMD_RUN = r"""
-unset ZONE BUCKET TPU RUNTIME TPU_FLAGS TFDS_DATA_DIR
+unset ZONE BUCKET TPU PROGRESS_MINUTES
+export XDG_CACHE_HOME=$BOX/$HOSTNAME/cache
 while [[ $1 == --* ]]; do [[ $1 != --setenv=* ]] || export "${1#*=}"; shift; done
 cd /
 setsid "$@" </dev/null &
@@ -79,7 +87,7 @@ if [[ $1 == is-active ]]; then alive; else kill "$pid"; while alive; do sleep; d
 # Exits with the status in the file `exit`, once there is one. A signal stops every host.
 TRAINER = r"""
 trap 'touch "$BOX/n-w-"{0,1}/signalled' TERM
-printf '%s\0' "$VOCODER_TPU_RUNS" "$@" >"$BOX/argv-$HOSTNAME"
+printf '%s\0' "$VOCODER_TPU_RUNS" "$TFDS_DATA_DIR" "$@" >"$BOX/argv-$HOSTNAME"
 echo "training on $HOSTNAME"
 echo "$HOSTNAME" >>"$BOX/starts"
 until [[ -s $BOX/exit ]]; do
@@ -95,6 +103,11 @@ def script(path, body):
     path.chmod(0o755)
 
 
+def replace_in(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
 def wait_for(condition):
     deadline = time.monotonic() + 60
     while not condition():
@@ -108,7 +121,15 @@ class Cloud:
         self.repo.mkdir()
         shutil.copy(ROOT / "pod.sh", self.repo)
         script(self.repo / "run.sh", TRAINER)
+        package = self.repo / "vocoder_tpu"
+        shutil.copytree(ROOT / "vocoder_tpu/pod", package / "pod")
+        shutil.copy(ROOT / "vocoder_tpu/__init__.py", package)
+        replace_in(package / "pod/settings.py", "MINUTE = 60", "MINUTE = 0.2")
+        replace_in(package / "pod/commands.py", "BOOT_MINUTES = 10", "BOOT_MINUTES = 1000")
+        replace_in(package / "pod/host.py", "socket.gethostname()", 'os.environ["HOSTNAME"]')
         tools.mkdir()
+        # -S leaves it only the standard library.
+        script(tools / "python3", f'exec "{sys.executable}" -S "$@"')
         for tool in TOOLS.split():
             (tools / tool).symlink_to(shutil.which(tool))
         script(tools / "gcloud", GCLOUD)
@@ -122,7 +143,7 @@ class Cloud:
     def pod(self, action, *args, name="voice", status=0, **env):
         done = subprocess.run(
             [self.repo / "pod.sh", action, name, *args],
-            env={**self.env, "TPU": "v5litepod-8", **env},
+            env={**self.env, "TPU": "v5litepod-8", "PROGRESS_MINUTES": "1000", **env},
             cwd=self.box,
             capture_output=True,
             text=True,
@@ -167,7 +188,7 @@ def test_every_host_gets_the_checkout_and_the_arguments_as_text(cloud):
     cloud.start(*args)
     for host in ("n-w-0", "n-w-1"):
         argv = (cloud.box / f"argv-{host}").read_text().split("\0")[:-1]
-        assert argv == ["gs://bucket/voice/runs", "--config=hifigan", *args]
+        assert argv == ["gs://bucket/voice/runs", "gs://bucket/tfds", "--config=hifigan", *args]
         sent = os.listdir(cloud.box / host / "opt/vocoder-tpu")
         assert "my config.py" in sent and "ignored" not in sent
     assert "--runtime-version=v2-alpha-tpuv5-lite --spot" in cloud.lines("requests")[0]
@@ -176,28 +197,53 @@ def test_every_host_gets_the_checkout_and_the_arguments_as_text(cloud):
     assert "already up" in cloud.pod("start", "--config=hift", status=1)
 
 
-@pytest.mark.parametrize(("code", "outcome"), [(0, "finished"), (2, "refused"), (3, "diverged")])
+@pytest.mark.parametrize(
+    ("code", "outcome"),
+    [(0, "finished"), (2, "refused: training on n-w-"), (3, "diverged: training on n-w-")],
+)
 def test_a_verdict_ends_the_job_and_the_bill(cloud, code, outcome):
     cloud.start()
     cloud.write("exit", str(code))
-    assert cloud.outcome() == outcome
+    assert cloud.outcome().startswith(outcome)
     assert len(cloud.lines("starts")) == 2
-    assert f"exit status {code}" in cloud.pod("logs")
+    assert "training on" in cloud.pod("logs")
 
 
 def test_crashes_are_retried_in_place_then_on_new_tpus_but_not_for_ever(cloud):
     cloud.write("exit", "1")
     cloud.start()
-    assert cloud.outcome() == "crashed on three TPUs in a row"
+    outcome = cloud.outcome()
+    assert outcome.startswith("failed 3 times") and "Exit status 1 after: training on" in outcome
     assert len(cloud.lines("requests")) == 3
     assert len(cloud.lines("starts")) >= 15
 
 
-def test_hosts_that_never_start_are_not_billed_for_ever(cloud):
-    cloud.write("no-boot", "")
-    script(cloud.box / "bin/sleep", f"[[ $1 == 60 ]] || exec {shutil.which('sleep')} 0.05")
-    cloud.pod("start", "--config=hifigan")
-    assert cloud.outcome().startswith("crashed")
+def test_a_trainer_that_prints_but_saves_nothing_ends_the_job(cloud):
+    cloud.pod("start", "--config=hifigan", PROGRESS_MINUTES="5")
+    assert cloud.outcome().startswith("stalled")
+
+
+def test_the_keeper_sees_prepared_audio_and_checkpoints(cloud):
+    cloud.start("--workdir", "gs://bucket/elsewhere/")
+    shard = cloud.box / "n-w-1/cache/vocoder_tpu/datasets/downloads/speech/0"
+    saved = cloud.box / "bucket/elsewhere/checkpoints/40/commit_success.txt"
+    for file in (shard, saved):
+        file.parent.mkdir(parents=True)
+        file.touch()
+    os.truncate(shard, 250_000_000)  # Sparse.
+
+    def seen():
+        ledger = json.loads("".join(cloud.lines("keeper/opt/vocoder-tpu/ledger.json")))
+        return ledger["checkpoints"], list(ledger["audio"].values())
+
+    wait_for(lambda: seen() == ({"gs://bucket/elsewhere": 40}, [2]))
+
+
+def test_a_keeper_that_never_starts_is_deleted(cloud):
+    replace_in(cloud.repo / "vocoder_tpu/pod/commands.py", "MINUTES = 1000", "MINUTES = 1")
+    script(cloud.box / "bin/systemd-run", "exit 0")
+    assert "no word from voice-keeper" in cloud.pod("start", "--config=hifigan", status=1)
+    assert not cloud.billed()
 
 
 @pytest.mark.parametrize(("file", "state"), [("tpu", "SUSPENDED"), ("node", "PREEMPTED")])
@@ -216,13 +262,12 @@ def test_a_host_shutting_down_is_not_taken_for_the_end(cloud):
     assert cloud.billed() == ["vm", "tpu"]
 
 
-def test_an_outage_of_the_api_leaves_the_job_alone(cloud):
+def test_a_host_that_rebooted_has_the_tpu_replaced(cloud):
     cloud.start()
-    cloud.write("deny", "list")
-    time.sleep(0.5)
-    (cloud.box / "deny").unlink()
-    cloud.write("exit", "0")
-    assert (cloud.outcome(), len(cloud.lines("requests"))) == ("finished", 1)
+    os.killpg(int(cloud.lines("n-w-1/pid")[0]), signal.SIGKILL)
+    service = [cloud.box / "n-w-1/opt/vocoder-tpu/pod.sh", "work", "voice"]
+    subprocess.run(service, env=cloud.env | {"HOSTNAME": "n-w-1"}, check=True, timeout=60)
+    wait_for(lambda: len(cloud.lines("requests")) == 2)
 
 
 def test_stop_saves_first_and_the_same_start_resumes(cloud):
@@ -257,8 +302,15 @@ def test_a_rejected_request_is_shown_at_once(cloud):
         ({"BUCKET": "runs"}, "BUCKET"),
         ({"ZONE": ""}, "ZONE"),
         ({"TPU": "v5e-8"}, "v5litepod"),
+        ({"TPU_FLAGS": "--spot --node-count=2"}, "one slice"),
+        ({"PROGRESS_MINUTES": "1h"}, "PROGRESS_MINUTES"),
     ],
 )
 def test_bad_settings_create_nothing(cloud, wrong, hint):
     assert hint in cloud.pod("start", "--config=hifigan", status=1, **wrong)
+    assert not cloud.billed()
+
+
+def test_a_workdir_on_the_tpus_own_disk_is_refused(cloud):
+    assert "gs://" in cloud.pod("start", "--config=hifigan", "--workdir=runs/a", status=1)
     assert not cloud.billed()

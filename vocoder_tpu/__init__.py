@@ -4,6 +4,8 @@ vocoder = vocoder_tpu.load("runs/hifigan-v1")
 audio = vocoder(vocoder.mel(recording, sample_rate))
 """
 
+from __future__ import annotations  # pod.sh imports this with Pythons as old as 3.8.
+
 import os
 from typing import TYPE_CHECKING
 
@@ -19,7 +21,7 @@ os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
-def load(model: str | os.PathLike[str]) -> "Vocoder":
+def load(model: str | os.PathLike[str]) -> Vocoder:
     """Opens a model folder, or the latest checkpoint of a workdir."""
     # Imported here so that `--help` does not wait for JAX.
     from vocoder_tpu.formats.stored_model import read_model
