@@ -28,6 +28,8 @@ find_python() {  # Prints "VERSION EXECUTABLE" for the first candidate that is n
 find_hardware() {  # By the same signs as JAX, which is not installed yet.
   if grep -qsFf "$root/vocoder_tpu/training/tpu_pci_ids.txt" /sys/bus/pci/devices/*/uevent; then echo tpu
   elif [[ -e /dev/nvidiactl ]]; then echo cuda12
+  # WSL2 has this device for a GPU of any make, and the library only for NVIDIA's.
+  elif [[ -e /dev/dxg && -e /usr/lib/wsl/lib/libcuda.so.1 ]]; then echo cuda12
   else echo cpu; fi
 }
 

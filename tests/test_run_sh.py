@@ -46,7 +46,8 @@ class Machine:
         (self.repo / PCI_IDS).parent.mkdir(parents=True)
         shutil.copy(ROOT / PCI_IDS, self.repo / PCI_IDS)
         source = (ROOT / "run.sh").read_text()
-        source = source.replace("/sys/", f"{box}/sys/").replace("/dev/nvidia", f"{box}/nvidia")
+        for hardware in ("/sys/", "/dev/nvidia", "/dev/dxg", "/usr/lib/wsl"):
+            source = source.replace(hardware, f"{box}{hardware}")
         self.script(self.repo / "run.sh", source)
         self.bin.mkdir()
         for tool in TOOLS.split():
@@ -184,16 +185,19 @@ def test_evaluation_goes_on_without_a_compiler(machine):
 
 
 @pytest.mark.parametrize(
-    ("file", "text", "jax"),
+    ("files", "text", "jax"),
     [
         ("sys/bus/pci/devices/0/uevent", "PCI_ID=1AE0:0063", "tpu"),
         ("sys/bus/pci/devices/0/uevent", "PCI_ID=1AE0:0042", "cpu"),  # Google's network card
-        ("nvidiactl", "", "cuda12"),
+        ("dev/nvidiactl", "", "cuda12"),
+        ("dev/dxg usr/lib/wsl/lib/libcuda.so.1", "", "cuda12"),  # WSL2
+        ("dev/dxg", "", "cpu"),  # WSL2 with another maker's GPU
     ],
 )
-def test_jax_build_follows_the_hardware(machine, file, text, jax):
-    (machine.box / file).parent.mkdir(parents=True, exist_ok=True)
-    (machine.box / file).write_text(text)
+def test_jax_build_follows_the_hardware(machine, files, text, jax):
+    for file in files.split():
+        (machine.box / file).parent.mkdir(parents=True, exist_ok=True)
+        (machine.box / file).write_text(text)
     machine.run("train")
     assert machine.calls(f"jax[{jax}]")
 

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import json
 import os
+import re
 import signal
 import uuid
 from collections.abc import Iterator
@@ -42,23 +43,43 @@ class Cluster:
 
 def join(cluster: Cluster | None) -> None:
     """Comes before any other use of JAX."""
-    on_tpu = any(TPU_PCI_IDS & {*path.read_text().split()} for path in PCI_DEVICES.glob("*/uevent"))
-    if cluster is None and (not on_tpu or os.environ.get("JAX_PLATFORMS") == "cpu"):
-        return
-    # Detection asks the cloud's metadata server, which only a TPU VM is sure to have.
-    options: dict[str, Any] = {}
     if cluster:
-        options = dataclasses.asdict(cluster) | {"cluster_detection_method": "deactivate"}
-    try:
-        jax.distributed.initialize(
-            **options,
-            initialization_timeout=JOIN_SECONDS,
-            heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+        # Detection asks the cloud's metadata server, which only a TPU VM is sure to have.
+        connect(**dataclasses.asdict(cluster), cluster_detection_method="deactivate")
+    elif on_tpu():
+        if not listed_alone():
+            with contextlib.suppress(ValueError):  # JAX found no pod, so this host may be alone.
+                return connect()
+        require(
+            jax.process_count() == 1,
+            "This TPU has several hosts, but JAX cannot tell where they are. Give each one "
+            "--coordinator_address=HOST:PORT, --num_processes=N and --process_id=I.",
         )
-    except ValueError:
-        # JAX found no pod, as on a notebook's TPU. One host needs no coordinator.
-        if cluster or jax.process_count() > 1:
-            raise
+
+
+def on_tpu() -> bool:
+    has_chip = any(
+        TPU_PCI_IDS & {*path.read_text().split()} for path in PCI_DEVICES.glob("*/uevent")
+    )
+    return has_chip and os.environ.get("JAX_PLATFORMS") != "cpu"
+
+
+def listed_alone() -> bool:
+    """Whether the environment lists this TPU's hosts, and names no second one.
+
+    Kaggle's and Colab's do. JAX takes any such list for a Kubernetes cluster, so it would ask a
+    metadata server that is not there, or wait for a host called "local".
+    """
+    listed = os.environ.get("TPU_PROCESS_ADDRESSES", os.environ.get("TPU_WORKER_HOSTNAMES"))
+    if listed is None or os.environ.get("TPU_PROCESS_ADDRESSES_PATH"):
+        return False
+    return not re.match(r"\S+,", listed)  # The list may also be a warning, in words, from libtpu.
+
+
+def connect(**options: Any) -> None:
+    jax.distributed.initialize(
+        **options, initialization_timeout=JOIN_SECONDS, heartbeat_timeout_seconds=HEARTBEAT_SECONDS
+    )
     # JAX's own handler would swallow a SIGTERM that comes before the first step.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 

@@ -18,6 +18,13 @@ BY_EXAMPLE = P(AXES)
 
 def make_mesh(batch_size: int, parameter_shards: int, devices: list[Any] | None = None) -> Mesh:
     devices = devices or jax.devices()
+    # JAX gives each GPU host a slice index too, and those need no special mesh.
+    slices = {getattr(device, "slice_index", 0) for device in devices if device.platform == "tpu"}
+    require(
+        len(slices) <= 1,
+        f"This job has {len(slices)} TPU slices, and multi-slice training is not supported. Ask "
+        "for one slice with as many chips.",
+    )
     count = len(devices)
     nearest = max(round(batch_size / count), 1) * count
     require(
