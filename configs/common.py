@@ -36,8 +36,9 @@ def base_config() -> ConfigDict:
     config.data = "tfds:ljspeech"
     config.seed = 0
     config.log_every = 100
-    config.eval_every = 5_000  # Only a checkpoint that was evaluated can be kept as the best.
-    config.checkpoint_every = 1_000
+    config.eval_every = 5_000
+    config.checkpoint_minutes = 10.0
+    config.checkpoint_every = 0  # In steps. Above 0, it replaces checkpoint_minutes.
     config.keep_checkpoints = 3  # The latest. The best is kept as well.
     config.dtype = "auto"  # Of the arithmetic: bfloat16 on accelerators, float32 on a CPU.
     config.parameter_shards = 1  # How many devices share one copy of parameters and moments.

@@ -13,6 +13,10 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 if importlib.metadata.version("jaxlib").startswith("0.10."):
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
+# As every command does. Tests import the libraries that read these before any command runs.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+importlib.import_module("vocoder_tpu.cli.process").share_bucket_client()
+
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="run the slow, end-to-end tests too")

@@ -14,8 +14,6 @@ from vocoder_tpu.storage import caches as _caches  # noqa: F401  It digests the 
 if TYPE_CHECKING:
     from vocoder_tpu.inference.vocoder import Vocoder
 
-# Otherwise epath imports TensorFlow to open a gs:// path.
-os.environ.setdefault("EPATH_USE_TF", "false")
 # Otherwise these report usage to their makers.
 os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

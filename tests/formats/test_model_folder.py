@@ -42,7 +42,10 @@ def test_round_trip(name, tmp_path):
         (lambda folder: edit(folder, lambda d: d.update(version=99)), "format version 99"),
         (lambda folder: edit(folder, lambda d: d.pop("mel")), "not a whole model"),
         (lambda folder: edit(folder, lambda d: d["model"].update(width=32)), "does not describe"),
-        (lambda folder: edit(folder, lambda d: d["model"].update(kind="new")), "does not have"),
+        (lambda folder: edit(folder, lambda d: d["mel"].update(bands=10)), "mel.bands: 10 vs 12"),
+        (lambda folder: edit(folder, lambda d: d["mel"].update(max_hz=99.0)), "mel.max_hz"),
+        (lambda folder: edit(folder, lambda d: d["mel"].update(sample_rate=48000)), "sample_rate"),
+        (lambda folder: edit(folder, lambda d: d["model"].update(kind="new")), "has no model.kind"),
         (lambda folder: os.truncate(folder / "vocoder.json", 30), "is damaged"),
         (lambda folder: os.truncate(folder / "model.safetensors", 5000), "not a whole model"),
         (lambda folder: (folder / "model.safetensors").unlink(), "not a whole model"),
@@ -52,6 +55,11 @@ def test_damage_is_refused(damage, cause, folder):
     damage(folder)
     with pytest.raises(Refusal, match=cause):
         read_model(folder)
+
+
+def test_padding_may_be_switched(folder):
+    edit(folder, lambda d: d["model"].update(zero_padded=not HIFIGAN.zero_padded))
+    assert read_model(folder)[0] == HIFIGAN.clone(zero_padded=not HIFIGAN.zero_padded)
 
 
 def test_loading_and_synthesis_import_no_training_libraries(folder):

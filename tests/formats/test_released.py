@@ -1,40 +1,82 @@
-"""What an earlier release stored still opens. Never regenerate these; add one for a new version."""
+"""What an earlier release stored still opens, and trains on as it did there.
 
+Never regenerate these files; add others for a new version. `version_1_losses.json` holds what
+commit 3f40826 logged on one device, with this suite's XLA flags: for each `tiny` run from step 0,
+and for five more steps of each workdir in `version_1.tar.gz`.
+"""
+
+import hashlib
+import json
 import tarfile
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
+import jaxlib
 import numpy as np
 import pytest
-from etils import epath
+from llvmlite import binding
 
 import vocoder_tpu
+from tests.jobs import command, logged, saved_steps
 from tests.small_models import random_mel
-from vocoder_tpu.cli.config import load_config
-from vocoder_tpu.cli.recipe import build_task
-from vocoder_tpu.formats.checkpoints import read_latest
-from vocoder_tpu.formats.workdir import read_record
-from vocoder_tpu.models.description import describe_model
-from vocoder_tpu.training.mesh import make_mesh
-from vocoder_tpu.training.record import require_same_run
-from vocoder_tpu.training.saving import in_structure_of
-from vocoder_tpu.training.step import ShardedTask
+
+NAMES = ["hifigan", "hift", "wavegru"]
+RECORDED = json.loads(Path(__file__).with_name("version_1_losses.json").read_text())
 
 
-@pytest.mark.parametrize("name", ["hifigan", "hift", "wavegru"])
-def test_version_1_workdirs_and_model_folders(name, tmp_path):
+@pytest.fixture
+def stored(tmp_path):
     with tarfile.open(Path(__file__).with_name("version_1.tar.gz")) as archive:
         archive.extractall(tmp_path, filter="data")
-    workdir = epath.Path(tmp_path, name, "workdir")
-    controls = {"temperature": 0} if name == "wavegru" else {}
-    for stored in (workdir, tmp_path / name / "model"):
-        audio = vocoder_tpu.load(stored)(random_mel(2, bands=80), **controls)
-        np.testing.assert_allclose(audio, np.load(tmp_path / name / "audio.npy"), atol=1e-4)
+    return tmp_path
 
-    task = build_task(load_config(f"{name}:tiny"), jnp.float32)
-    require_same_run(workdir, read_record(workdir), describe_model(task.model) | task.state_layout)
-    saved = read_latest(workdir)[1]
-    state = in_structure_of(ShardedTask(task, make_mesh(8, 1), 0).state_shapes, saved)
-    assert len(jax.tree.leaves(state)) == len(jax.tree.leaves(saved))
-    assert state["progress"]["step"] == 20
+
+@pytest.fixture
+def one_device(monkeypatch):
+    devices = jax.devices()[:1]
+    monkeypatch.setattr(jax, "devices", lambda: devices)
+
+
+def assert_recorded_losses(workdir, expected):
+    """Another CPU or XLA rounds otherwise, and twenty steps of Adam grow that to about 1e-3."""
+    features = hashlib.sha256(binding.get_host_cpu_features().flatten().encode()).hexdigest()[:16]
+    same_rounding = [jaxlib.__version__, features] == [RECORDED["jaxlib"], RECORDED["cpu_features"]]
+    lines = logged(workdir)
+    assert [line["step"] for line in lines] == [line["step"] for line in expected]
+    for line, recorded in zip(lines, expected):
+        tolerance = 1e-5 if same_rounding or line is lines[0] else 1e-2
+        for name, loss in recorded.items():
+            # At step 20, 3f40826's own held-out loss moves by 5e-5 with the number of devices.
+            most = 10 * tolerance if name == "eval/loss" else tolerance
+            assert line[name] == pytest.approx(loss, rel=most, abs=most), (line["step"], name)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_version_1_workdirs_and_model_folders_give_the_same_audio(name, stored):
+    controls = {"temperature": 0} if name == "wavegru" else {}
+    for model in (stored / name / "workdir", stored / name / "model"):
+        audio = vocoder_tpu.load(model)(random_mel(2, bands=80), **controls)
+        np.testing.assert_allclose(audio, np.load(stored / name / "audio.npy"), atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_a_tiny_run_has_version_1s_losses(name, tmp_path, one_device):
+    train = ("train", f"--config={name}:tiny", "--config.log_every=1")
+    assert command(*train, f"--workdir={tmp_path}") == 0
+    assert_recorded_losses(tmp_path, RECORDED["from_step_0"][name])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_a_version_1_run_resumes_with_its_losses(name, stored, one_device, capsys):
+    workdir = stored / name / "workdir"
+    more = ("--config.log_every=1", "--config.num_steps=25", "--config.keep_checkpoints=1")
+    train = ("train", f"--config={name}:tiny", "--data=data", f"--workdir={workdir}")
+    assert command(*train, *more) == 0
+    assert_recorded_losses(workdir, RECORDED["resumed"][name])
+    # The config, the mel and the critics have gained fields since, and those are no changes.
+    changes = [line for line in capsys.readouterr().err.splitlines() if "has changed" in line]
+    assert len(changes) == len(more), changes
+    # Its best was measured on slices that depended on the batch size, so no new loss displaces it.
+    assert saved_steps(workdir) == [20, 25]

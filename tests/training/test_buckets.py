@@ -25,6 +25,7 @@ from vocoder_tpu.datasets.offline_tfds import tfds
 from vocoder_tpu.datasets.prepare import DataRequest, prepare
 from vocoder_tpu.datasets.store import Span
 
+pytestmark = pytest.mark.slow
 TRAIN = ("train", "--config=wavegru:tiny", "--data=gs://bucket/speech")
 RUN = "gs://bucket/run"
 RESUME = (*TRAIN, f"--workdir={RUN}", "--config.checkpoint_every=5", "--config.keep_checkpoints=3")

@@ -13,10 +13,13 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 import vocoder_tpu
 from tests.jobs import assert_same_run, command, logged, refusal, saved_steps
 from tests.speech import RATE, sample, write
+from tests.tiny import sharded_task
+from vocoder_tpu.cli.config import load_config
 from vocoder_tpu.formats.checkpoints import read_checkpoint
 from vocoder_tpu.layers.norms import fold_weight_norm
-from vocoder_tpu.training import loop
+from vocoder_tpu.training import loop, resuming
 
+pytestmark = pytest.mark.slow
 WAVEGRU = ("train", "--config=wavegru:tiny")
 
 
@@ -158,6 +161,75 @@ def test_the_latest_checkpoints_and_the_best_are_kept_across_restarts(workdir, m
     for steps in (25, 28):
         assert command(*WAVEGRU, f"--workdir={workdir}", *often, f"--config.num_steps={steps}") == 0
     assert saved_steps(workdir) == [22, 27, 28]
+
+
+def test_the_held_out_loss_does_not_depend_on_the_batch_or_the_seed(workdir):
+    frozen = ("--config.optimizer.learning_rate=1e-20", "--config.num_steps=21")
+    others = ("--config.batch_size=16", "--config.seed=1")
+    assert command(*WAVEGRU, f"--workdir={workdir}", *frozen, *others) == 0
+    before, after = (line["eval/loss"] for line in logged(workdir)[-2:])
+    assert after == pytest.approx(before, 1e-6)
+
+
+def test_a_loss_on_other_slices_does_not_displace_the_best(workdir, monkeypatch):
+    monkeypatch.setattr(loop.Loop, "_evaluate", lambda self, step, state: {"eval/loss": step / 100})
+    often = ("--config.checkpoint_every=1", "--config.eval_every=1", "--config.keep_checkpoints=1")
+    longer = f"--config.segment_length={2 * load_config('wavegru:tiny').segment_length}"
+    assert command(*WAVEGRU, f"--workdir={workdir}", *often, longer, "--config.num_steps=23") == 0
+    assert saved_steps(workdir) == [20, 21, 23]
+
+
+def test_saves_by_the_clock_compete_to_be_the_best(workdir, monkeypatch):
+    losses = iter([3.0, 1.0, 2.0, 4.0, 5.0])
+    monkeypatch.setattr(loop.HeldOutSlices, "losses", lambda *_: {"loss": next(losses)})
+    timed = ("--config.checkpoint_every=0", "--config.checkpoint_minutes=1e-9")
+    more = ("--config.keep_checkpoints=1", "--config.num_steps=25")
+    assert command(*WAVEGRU, f"--workdir={workdir}", *timed, *more) == 0
+    assert saved_steps(workdir) == [22, 25]
+
+
+def test_damaged_records_do_not_stop_a_resume(workdir, capsys):
+    first, _, third, fourth = (workdir / "metrics.jsonl").read_bytes().splitlines(keepends=True)
+    damaged = [b'{"step": 1\xff\0}\n', b"[]\n", b'{"step": null}\n', b"{}\n"]
+    (workdir / "metrics.jsonl").write_bytes(b"".join([first, *damaged, third, fourth, b'{"st']))
+    shorten(workdir / "checkpoints/10/metrics/metrics")
+    assert command(*WAVEGRU, f"--workdir={workdir}", "--config.num_steps=21") == 0
+    assert [line["step"] for line in logged(workdir)] == [5, 15, 20, 21]
+    told = capsys.readouterr().err
+    assert "Line 2 of" in told and "Checkpoint 10 is damaged" in told
+
+
+def test_fields_added_since_a_run_began_do_not_stop_it(finished, tmp_path, capsys):
+    workdir = shutil.copytree(finished("hifigan"), tmp_path / "run")
+    record = json.loads((workdir / "run.json").read_text())
+    for earlier in (record["identity"], record["launches"][0]["config"]):
+        del earlier["model"]["zero_padded"], earlier["mel"]["floor"]
+        del earlier["critics"]["resolutions"]
+    (workdir / "run.json").write_text(json.dumps(record))
+    train = ("train", "--config=hifigan:tiny", f"--workdir={workdir}", "--config.num_steps=21")
+    assert "mel.floor" in refusal(capsys, *train, "--config.mel.floor=1e-7")
+    assert command(*train) == 0
+    (change,) = [line for line in capsys.readouterr().err.splitlines() if "has changed" in line]
+    assert "num_steps: 20 vs 21" in change
+
+
+def test_a_whole_number_of_any_size_is_used_or_refused(workdir, capsys):
+    train, huge = (*WAVEGRU, f"--workdir={workdir}", "--config.num_steps=21"), 2**70
+    for field in ("seed", "num_steps", "batch_size", "parameter_shards"):
+        for value in (-1, 2**31, huge):
+            assert field in refusal(capsys, *train[:3], f"--config.{field}={value}")
+    unbounded = ("log_every", "eval_every", "checkpoint_every", "keep_checkpoints")
+    assert command(*train, *(f"--config.{field}={huge}" for field in unbounded)) == 0
+    assert saved_steps(workdir) == [10, 20, 21]
+
+
+def test_a_checkpoint_is_restored_straight_into_its_shardings(workdir):
+    sharded = sharded_task("wavegru", devices=4, parameter_shards=2)
+    step, state = resuming.resume(epath.Path(workdir), sharded, keep=3)
+    assert jax.tree.map(lambda leaf: leaf.sharding, state) == sharded.shardings
+    assert not all(leaf.is_fully_replicated for leaf in jax.tree.leaves(state))
+    expected = read_checkpoint(epath.Path(workdir), step)["model"]
+    jax.tree.map(np.testing.assert_array_equal, state["model"], expected)
 
 
 def test_a_run_of_non_finite_updates_stops_the_job_and_is_not_saved(workdir, monkeypatch, capsys):

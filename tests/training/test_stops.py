@@ -1,5 +1,6 @@
 """Real processes, stopped and resumed."""
 
+import os
 import random
 import resource
 import signal
@@ -9,6 +10,7 @@ import pytest
 
 from tests.jobs import Job, assert_same_run, last_logged_step, saved_steps
 
+pytestmark = pytest.mark.slow
 TRAIN = ("train", "--config=hifigan:tiny", "--config.num_steps=150", "--config.eval_every=150")
 TRAIN += ("--config.critic_start_step=0",)
 
@@ -56,3 +58,18 @@ def test_a_save_that_cannot_be_written_fails_clearly_and_loses_nothing(unbroken,
     assert "Traceback" not in job.output
     assert "Resuming" in Job(*train).succeed().output
     assert_same_run(tmp_path, unbroken)
+
+
+def test_a_cache_that_is_truncated_or_cannot_be_written_changes_nothing(tmp_path):
+    def run(name, cache):
+        train = ("train", "--config=wavegru:tiny", f"--workdir={tmp_path / name}")
+        job = Job(*train, environment={"JAX_COMPILATION_CACHE_DIR": str(cache)}).succeed()
+        assert "warning" not in job.output.lower()
+        return tmp_path / name
+
+    first, cache = run("first", tmp_path / "cache"), tmp_path / "cache"
+    entries = [path for path in cache.rglob("*") if path.is_file()]
+    for path in entries:
+        os.truncate(path, path.stat().st_size // 2)
+    assert_same_run(run("truncated", cache), first)
+    assert_same_run(run("unwritable", entries[0] / "not a folder"), first)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from vocoder_tpu.base.progress import PROGRESS
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -35,6 +37,7 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iter
     pending: collections.deque[Future[Result]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
+            PROGRESS.advance()
             pending.append(pool.submit(function, item))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()

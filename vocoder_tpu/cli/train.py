@@ -2,20 +2,19 @@
 
 import argparse
 import hashlib
-import logging
 import os
-import sys
 import time
 import typing
 from pathlib import Path
 
 import jax
-from absl import logging as absl_logging
 
 from vocoder_tpu.base.errors import Explained, Refusal, require, tell
+from vocoder_tpu.base.progress import PROGRESS
 from vocoder_tpu.cli.compile_cache import keep_compiled_programs
 from vocoder_tpu.cli.config import config_name, load_config
 from vocoder_tpu.cli.recipe import build_task, compute_dtype, for_fine_tuning
+from vocoder_tpu.cli.watchdog import Watchdog
 from vocoder_tpu.datasets.prepare import DataRequest, prepare
 from vocoder_tpu.formats.checkpoints import finished_steps
 from vocoder_tpu.storage.files import absolute, is_remote
@@ -28,14 +27,12 @@ from vocoder_tpu.training.run import train
 def run_prepare(flags: argparse.Namespace) -> None:
     # A job may be training on this machine's accelerators.
     jax.config.update("jax_platforms", "cpu")
-    silence_libraries()
     plan = make_plan(flags, flags.init_from)
     corpus = prepare(plan.data, plan.task.model.mel_spec, plan.task.slice_shape.f0)
     tell(f"Prepared in {corpus.folder}.")
 
 
 def run_train(flags: argparse.Namespace) -> None:
-    silence_libraries()
     runs = os.environ.get("VOCODER_TPU_RUNS") or "runs"
     workdir = absolute(flags.workdir or f"{runs.rstrip('/')}/{config_name(flags.config)}")
     require(not workdir.exists() or workdir.is_dir(), f"--workdir is a file, {workdir}.")
@@ -50,8 +47,12 @@ def run_train(flags: argparse.Namespace) -> None:
 
     # In /tmp and not in the workdir, because a bucket has no locks.
     name = hashlib.sha1(os.fsencode(workdir)).hexdigest()
-    with exclusively(Path(f"/tmp/vocoder-tpu-{name}-{flags.process_id or 0}.lock"), refuse):
+    lock = Path(f"/tmp/vocoder-tpu-{name}-{flags.process_id or 0}.lock")
+    with exclusively(lock, refuse), Watchdog() as watchdog:
+        PROGRESS.begin("finding the devices and the other hosts")
         hosts.join(cluster)
+        watchdog.has_backstop = jax.process_count() > 1 or jax.default_backend() == "tpu"
+        PROGRESS.begin("reading the config and the workdir")
         # Only host 0 writes compiled programs, and a preempted machine's disk is gone.
         shared = is_remote(workdir) or jax.process_count() > 1
         keep_compiled_programs(workdir / "compiled" if shared else None)
@@ -66,19 +67,6 @@ def run_train(flags: argparse.Namespace) -> None:
             if jax.process_count() > 1:
                 time.sleep(2)  # The coordinator's exit would abort those yet to say why.
             raise
-
-
-def silence_libraries() -> None:
-    """Their failures reach the user as exceptions, and their warnings are about their own APIs."""
-    absl_logging.set_verbosity(absl_logging.FATAL)
-    for name in ("tensorflow", "asyncio"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    # After one write fails, TensorStore prints a traceback for each of those still in flight.
-    sys.unraisablehook = lambda failure: (
-        None
-        if str(failure.exc_value) == "Event loop is closed"
-        else sys.__unraisablehook__(failure)
-    )
 
 
 def cluster_of(flags: argparse.Namespace) -> hosts.Cluster | None:
@@ -97,7 +85,7 @@ def cluster_of(flags: argparse.Namespace) -> hosts.Cluster | None:
 
 def make_plan(flags: argparse.Namespace, init_from: str | None) -> Plan:
     config = load_config(flags.config, flags.overrides)
-    settings = [name for name, kind in typing.get_type_hints(Plan).items() if kind is int]
+    settings = [name for name, kind in typing.get_type_hints(Plan).items() if kind in (int, float)]
     missing = [name for name in (*settings, "data", "dtype", "model") if name not in config]
     require(not missing, f"The config lacks {', '.join(missing)}. Start from a packaged one.")
     config.data = config.data if flags.data is None else flags.data

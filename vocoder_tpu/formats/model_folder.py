@@ -8,7 +8,8 @@ from etils import epath
 from flax import traverse_util
 
 from vocoder_tpu.base.arrays import Params
-from vocoder_tpu.base.errors import Refusal, require
+from vocoder_tpu.base.differences import differences
+from vocoder_tpu.base.errors import Refusal, name_some, require
 from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.description import build_model, describe_model
 from vocoder_tpu.storage.files import write_whole
@@ -41,13 +42,16 @@ def read_model_folder(folder: epath.Path) -> tuple[VocoderModel, Params]:
         saved_with = build_model(json.loads(header["__metadata__"]["description"]))
     except (FileNotFoundError, safetensors.SafetensorError, KeyError, TypeError) as error:
         raise Refusal(f"{folder} is not a whole model ({error}). Export it again.") from None
+    changes = differences(fixed_settings(model), fixed_settings(saved_with))
     require(
-        architecture(saved_with) == architecture(model),
-        f"{folder / DESCRIPTION_FILE} does not describe {WEIGHTS_FILE}. Export the model again.",
+        not changes,
+        f"{folder / DESCRIPTION_FILE} does not describe {WEIGHTS_FILE}, in {name_some(changes, 4)} "
+        "(described vs trained). Put those values back, or export the model again.",
     )
     return model, traverse_util.unflatten_dict(tensors, sep=".")
 
 
-def architecture(model: VocoderModel) -> dict[str, object]:
-    """Without padding, which suits the same weights either way and which users may switch."""
-    return describe_model(model)["model"] | {"zero_padded": None}
+def fixed_settings(model: VocoderModel) -> dict[str, object]:
+    """All but the layers' padding, which suits the same weights either way: users may switch it."""
+    description = describe_model(model)
+    return description | {"model": description["model"] | {"zero_padded": None}}

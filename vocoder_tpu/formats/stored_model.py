@@ -1,5 +1,8 @@
 """Opening whatever `MODEL` names: a model folder, a workdir, or one checkpoint of a workdir."""
 
+import contextlib
+import logging
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -48,6 +51,18 @@ def read_stored(
     return with_added_fields(record.identity), others | {"model": folded}
 
 
+@contextlib.contextmanager
+def root_logger_untouched() -> Iterator[None]:
+    """Orbax logs through absl, which gives the root logger a handler if it has none."""
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(placeholder)
+
+
+@root_logger_untouched()
 def read_items(workdir: epath.Path, step: int | None, items: tuple[str, ...]) -> dict[str, Any]:
     # Orbax is slow to import, and a model folder does not need it.
     from vocoder_tpu.formats import checkpoints

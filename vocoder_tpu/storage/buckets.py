@@ -1,16 +1,13 @@
-"""The filesystem behind every gs:// path, also for Orbax, TFDS and JAX's cache."""
+"""The filesystem behind this package's gs:// paths."""
 
-import logging
 from typing import Any
 
 from gcsfs.core import GCSFileSystem
 
 from vocoder_tpu.base.errors import BucketFailure
+from vocoder_tpu.base.progress import PROGRESS
 
 LISTING = "b/{}/o"
-
-# It logs a traceback for each failure that it then raises.
-logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
 
 
 class Buckets(GCSFileSystem):
@@ -21,6 +18,7 @@ class Buckets(GCSFileSystem):
         super().__init__(**options | {"use_listings_cache": False})
 
     async def _call(self, method: str, path: str, *args: str, **options: Any) -> Any:
+        PROGRESS.advance()
         try:
             return await super()._call(method, path, *args, **options)
         except FileNotFoundError:

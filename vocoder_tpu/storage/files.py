@@ -3,17 +3,36 @@
 import contextlib
 import os
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import fsspec
 from etils import epath
+from etils.epath import backend, gpath
 
 PathLike = str | os.PathLike[str]
 
-for _protocol in ("gs", "gcs"):  # By name, as gcsfs is slow to import.
-    fsspec.register_implementation(_protocol, "vocoder_tpu.storage.buckets.Buckets", clobber=True)
+
+def filesystem_of(path: PathLike) -> tuple[fsspec.AbstractFileSystem, str]:
+    """And the path's name in it. Whatever the application has registered for gs:// is left be."""
+    if not os.fspath(path).startswith("gs://"):
+        return fsspec.url_to_fs(os.fspath(path))
+    from vocoder_tpu.storage.buckets import Buckets  # Late, as gcsfs is slow to import.
+
+    return Buckets(), os.fspath(path).removeprefix("gs://").rstrip("/")
+
+
+class RemoteBackend(type(backend.fsspec_backend)):  # type: ignore[misc]
+    def fs(self, path: PathLike) -> fsspec.AbstractFileSystem:
+        return filesystem_of(path)[0]
+
+
+class RemotePath(gpath.PosixGPath):
+    """Goes through `filesystem_of`. A plain epath would import TensorFlow and go through that."""
+
+    _backend = RemoteBackend()
 
 
 def is_remote(path: PathLike) -> bool:
@@ -21,14 +40,14 @@ def is_remote(path: PathLike) -> bool:
 
 
 def absolute(path: PathLike) -> epath.Path:
-    return epath.Path(path if is_remote(path) else Path(path).expanduser().resolve())
+    return RemotePath(path) if is_remote(path) else epath.Path(Path(path).expanduser().resolve())
 
 
 def write_whole(path: PathLike, content: bytes) -> None:
     """Leaves the old file or the new one, even if killed. A bucket's uploads do so themselves."""
     if is_remote(path):
         # One request. A failed upload from an open file also crashes Python 3.12.1's collector.
-        filesystem, name = fsspec.url_to_fs(os.fspath(path))
+        filesystem, name = filesystem_of(path)
         filesystem.pipe_file(name, content)
         return
     path = Path(path)
@@ -70,24 +89,34 @@ def local_folder(
 
 def download(path: PathLike, destination: Path) -> None:
     """In one request, where epath's `copy` takes many."""
-    filesystem, name = fsspec.url_to_fs(os.fspath(path))
+    filesystem, name = filesystem_of(path)
     filesystem.get_file(name, os.fspath(destination), concurrency=1)
 
 
 def list_bucket(folder: epath.Path) -> Iterator[tuple[str, str]]:
     """The name of each file at any depth, with a stamp that changes when the file does."""
-    filesystem, prefix = fsspec.url_to_fs(os.fspath(folder))
+    filesystem, prefix = filesystem_of(folder)
     for path, info in filesystem.find(prefix, detail=True).items():
         # Some tools leave an empty object, named with a slash, for each folder.
         if not path.endswith("/"):
             yield path.removeprefix(prefix).lstrip("/"), f"{info['size']} {info['generation']}"
 
 
+def changed_within(folder: Path, seconds: float) -> bool:
+    """Whether a file at any depth was written that recently."""
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                if time.time() - os.lstat(os.path.join(parent, name)).st_ctime < seconds:
+                    return True
+    return False
+
+
 def move_folder(folder: epath.Path, destination: epath.Path) -> None:
     """In a bucket it goes file by file, so a kill may leave some in each place."""
     if is_remote(folder):
         # epath's `rename` wants the destination's parent, which cannot exist while it is empty.
-        filesystem, prefix = fsspec.url_to_fs(os.fspath(folder))
+        filesystem, prefix = filesystem_of(folder)
         filesystem.mv(prefix, os.fspath(destination), recursive=True)
     else:
         destination.parent.mkdir(parents=True, exist_ok=True)

@@ -3,10 +3,8 @@
 import json
 from typing import Any
 
-from etils import epath
-
 from vocoder_tpu.base.errors import Refusal, require
-from vocoder_tpu.storage.files import PathLike, write_whole
+from vocoder_tpu.storage.files import PathLike, absolute, write_whole
 
 
 def write_json(path: PathLike, content: dict[str, Any], version: int) -> None:
@@ -16,7 +14,7 @@ def write_json(path: PathLike, content: dict[str, Any], version: int) -> None:
 def read_json(path: PathLike, version: int) -> dict[str, Any]:
     """Reads what `write_json` wrote, in format `version`."""
     try:
-        content = json.loads(epath.Path(path).read_bytes())
+        content = json.loads(absolute(path).read_bytes())
         found = content.pop("version")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise Refusal(f"{path} is damaged ({error}). Restore it from a copy.") from None

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from etils import epath
 
-from vocoder_tpu.base.errors import Unavailable
+from vocoder_tpu.base.errors import Unavailable, tell
 from vocoder_tpu.datasets.quiet_tensorflow import tf
 from vocoder_tpu.formats.workdir import EVENTS, METRICS_FILE
 from vocoder_tpu.storage.files import is_remote, local_copy, write_whole
@@ -35,12 +35,7 @@ class Dashboard:
         self._workdir = workdir
         self._folder = Path(tempfile.mkdtemp() if is_remote(workdir) else workdir)
         self._uploaded_at = time.monotonic()
-        metrics = workdir / METRICS_FILE
-        lines = metrics.read_bytes().splitlines(keepends=True) if metrics.exists() else []
-        kept = [
-            line for line in lines if line.endswith(b"}\n") and json.loads(line)["step"] <= step
-        ]
-        write_whole(self._folder / METRICS_FILE, b"".join(kept))
+        write_whole(self._folder / METRICS_FILE, lines_up_to(workdir / METRICS_FILE, step))
         events = [path for path in workdir.iterdir() if path.name.startswith(EVENTS)]
         for path in sorted(events, key=lambda path: int(path.name.split(".")[3]), reverse=True):
             if trim_events(path, step):
@@ -94,6 +89,18 @@ class Dashboard:
                 f"Could not write the dashboard in {self._folder}. The checkpoints are whole. "
                 "Check for a full disk, then run the same command to resume."
             ) from error
+
+
+def lines_up_to(metrics: epath.Path, step: int) -> bytes:
+    """The lines of metrics.jsonl for the steps up to `step`, without any that are damaged."""
+    kept = []
+    for number, line in enumerate(metrics.read_bytes().splitlines() if metrics.exists() else [], 1):
+        try:
+            if json.loads(line)["step"] <= step:
+                kept.append(line + b"\n")
+        except (ValueError, KeyError, TypeError):
+            tell(f"Line {number} of {metrics} is damaged, and is dropped.")
+    return b"".join(kept)
 
 
 def trim_events(path: epath.Path, step: int) -> bool:

@@ -18,9 +18,9 @@ from etils import epath
 from jax.experimental import multihost_utils
 from orbax.checkpoint import multihost
 
+from vocoder_tpu.base.differences import differences
 from vocoder_tpu.base.errors import Explained, Refusal, Unavailable, require
 from vocoder_tpu.storage.files import write_whole
-from vocoder_tpu.training.record import differences
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 # The lines of a device's `uevent` that mark a TPU. They are in a file that run.sh reads too.

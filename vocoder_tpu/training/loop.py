@@ -6,11 +6,11 @@ import time
 from collections.abc import Hashable
 
 import jax
-import numpy as np
 from etils import epath
 
-from vocoder_tpu.base.arrays import ceil_div
+from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.errors import tell
+from vocoder_tpu.base.progress import PROGRESS
 from vocoder_tpu.datasets.batch import Batch
 from vocoder_tpu.datasets.holdout import split_corpus
 from vocoder_tpu.datasets.slices import Slices, read_ahead
@@ -18,14 +18,14 @@ from vocoder_tpu.datasets.store import Corpus
 from vocoder_tpu.tasks.state import State
 from vocoder_tpu.tasks.task import Metrics
 from vocoder_tpu.training import hosts
+from vocoder_tpu.training.held_out import HeldOutSlices
 from vocoder_tpu.training.mesh import from_local_rows, local_rows
 from vocoder_tpu.training.plan import Plan
 from vocoder_tpu.training.reporting import Reporter
+from vocoder_tpu.training.save_clock import SaveClock
 from vocoder_tpu.training.saving import Saver
 from vocoder_tpu.training.step import ShardedTask
 from vocoder_tpu.training.stopping import Stopper, divergence
-
-HELD_OUT_SLICES = 32
 
 
 class Loop:
@@ -36,11 +36,10 @@ class Loop:
         train_spans, held_out_spans = split_corpus(corpus)
         shape = plan.task.slice_shape
         self._train = Slices(corpus, train_spans, shape, plan.batch_size, plan.seed)
-        # Whole batches, so every host has an equal share of an evaluation too.
-        self._held_out = Slices(corpus, held_out_spans, shape, plan.batch_size, seed=0)
+        self._held_out = HeldOutSlices(sharded, corpus, held_out_spans)
         self._held_out_clips = [corpus.read_span(span) for span in held_out_spans]
         self._rows = local_rows(sharded.mesh, plan.batch_size)
-        self._saver = Saver(workdir, sharded, plan.keep_checkpoints)
+        self._saver = Saver(workdir, sharded, plan.keep_checkpoints, self._held_out.description)
         self._programs: dict[Hashable, jax.stages.Compiled] = {}
         self._reporter: Reporter | None = None
 
@@ -49,8 +48,9 @@ class Loop:
         plan, steps = self._plan, range(step, self._plan.num_steps)
         self._saved_step = step
         self._program(step)
+        self._clock = SaveClock(60 * plan.checkpoint_minutes, step)
         with contextlib.ExitStack() as stack:
-            batches = read_ahead(lambda step: self._batch(self._train, step), steps)
+            batches = read_ahead(self._batch, steps)
             stack.callback(batches.close)
             stopper = stack.enter_context(Stopper(self._sharded.mesh))
             if hosts.is_primary():
@@ -63,6 +63,7 @@ class Loop:
             for batch in batches:
                 state, metrics = self._program(step)(state, batch, stopper.votes)
                 step += 1
+                PROGRESS.begin(f"training, at step {step}")
                 last = stopper.should_stop(metrics) or step == plan.num_steps
                 self._after_step(step, state, metrics, last)
                 if last:
@@ -71,13 +72,14 @@ class Loop:
             tell(f"Stopped and saved at step {self._saved_step}. The same command resumes.")
         return step
 
-    def _batch(self, slices: Slices, step: int) -> Batch:
-        return from_local_rows(self._sharded.mesh, slices.batch(step, self._rows))
+    def _batch(self, step: int) -> Batch:
+        return from_local_rows(self._sharded.mesh, self._train.batch(step, self._rows))
 
     def _program(self, step: int) -> jax.stages.Compiled:
         phase = self._plan.task.phase(step)
         if phase not in self._programs:
             tell(f"Compiling the {phase} step.")
+            PROGRESS.begin(f"compiling the {phase} step")
             self._programs[phase] = self._sharded.lower(phase, self._plan.batch_size).compile()
         return self._programs[phase]
 
@@ -95,12 +97,16 @@ class Loop:
             if self._reporter:
                 self._reporter.log(step, scalars, reached_at)
             self._saver.check()
-        if last or step % plan.checkpoint_every == 0:
-            self._save(step, state, int(metrics["skipped_in_a_row"]), scalars.get("eval/loss"))
+        every, loss = plan.checkpoint_every, scalars.get("eval/loss")
+        if last or (step % every == 0 if every else self._clock.is_due(step)):
+            if loss is None and not last:  # It may be the best. Only a stop cannot wait to see.
+                loss = self._held_out.losses(self._folded(state))["loss"]
+            self._save(step, state, int(metrics["skipped_in_a_row"]), loss)
 
     def _save(self, step: int, state: State, skipped_in_a_row: int, loss: float | None) -> None:
         # One skipped update is a bad batch. More, or a broken evaluation, may be a bad state.
         if skipped_in_a_row <= 1 and math.isfinite(loss or 0):
+            PROGRESS.begin(f"saving step {step}")
             if self._reporter:
                 self._reporter.flush()
             self._saver.save(step, state, loss)
@@ -111,14 +117,12 @@ class Loop:
             tell(f"Step {step} is not saved, as its losses were not finite.")
 
     def _evaluate(self, step: int, state: State) -> dict[str, float]:
-        folded = self._sharded.inference_params(state)
-        batches = range(ceil_div(HELD_OUT_SLICES, self._plan.batch_size))
-        losses = jax.device_get(
-            [self._sharded.held_out_losses(folded, self._batch(self._held_out, i)) for i in batches]
-        )
-        scalars = {
-            f"eval/{name}": float(np.mean([each[name] for each in losses])) for name in losses[0]
-        }
+        PROGRESS.begin(f"evaluating step {step}")
+        folded = self._folded(state)
+        scalars = {f"eval/{name}": loss for name, loss in self._held_out.losses(folded).items()}
         if self._reporter:
-            scalars |= self._reporter.listen(step, self._plan.task.model, jax.device_get(folded))
+            scalars |= self._reporter.listen(step, self._plan.task.model, folded)
         return scalars
+
+    def _folded(self, state: State) -> Params:
+        return jax.device_get(self._sharded.inference_params(state))

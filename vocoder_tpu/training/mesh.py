@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -87,13 +86,3 @@ def local_rows(mesh: Mesh, batch_size: int) -> list[int]:
 
 def from_local_rows(mesh: Mesh, rows: Any) -> Any:
     return jax.tree.map(lambda x: jax.make_array_from_process_local_data(by_example(mesh), x), rows)
-
-
-def place(values: Any, shardings: Any) -> Any:
-    """Puts arrays that every host has in full onto their devices, with no communication."""
-
-    def place_one(value: np.ndarray, sharding: NamedSharding) -> jax.Array:
-        # Copied, as a CPU device would otherwise share, and later donate, NumPy's own memory.
-        return jax.make_array_from_callback(value.shape, sharding, lambda at: np.array(value[at]))
-
-    return jax.tree.map(place_one, values, shardings)

@@ -8,8 +8,9 @@ from vocoder_tpu.datasets.prepare import DataRequest
 from vocoder_tpu.tasks.state import State
 from vocoder_tpu.tasks.task import Task
 
-MAX_STEPS = 2**31 - 1
-MAX_BATCH_SIZE = 65_536
+MAX_INT32 = 2**31 - 1
+# Of the numbers that reach the devices. Only Python counts the others, so they may be any size.
+LIMITS = {"seed": MAX_INT32, "num_steps": MAX_INT32, "batch_size": 65_536}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,12 +25,19 @@ class Plan:
     parameter_shards: int
     log_every: int
     eval_every: int
-    checkpoint_every: int
+    checkpoint_every: int  # In steps. With 0, `checkpoint_minutes` decides.
+    checkpoint_minutes: float
     keep_checkpoints: int
 
     def __post_init__(self) -> None:
         require_positive(self, "num_steps", "batch_size", "parameter_shards", "keep_checkpoints")
-        require_positive(self, "log_every", "eval_every", "checkpoint_every")
-        require(0 <= self.seed < 2**31, f"seed is {self.seed}: it must lie from 0 up to 2**31.")
-        require(self.num_steps <= MAX_STEPS, f"num_steps can be at most {MAX_STEPS}.")
-        require(self.batch_size <= MAX_BATCH_SIZE, f"batch_size can be at most {MAX_BATCH_SIZE}.")
+        require_positive(self, "log_every", "eval_every", "checkpoint_minutes")
+        require(
+            self.checkpoint_every >= 0,
+            f"checkpoint_every is {self.checkpoint_every}. Give a number of steps, or 0 to save "
+            "every checkpoint_minutes.",
+        )
+        require(self.seed >= 0, f"seed is {self.seed}: it must be 0 or more.")
+        for field, most in LIMITS.items():
+            value = getattr(self, field)
+            require(value <= most, f"{field} is {value}, but it can be at most {most}.")

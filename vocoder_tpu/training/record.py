@@ -1,7 +1,6 @@
 """Keeping a workdir's record, and refusing to mix two runs in one workdir."""
 
 import importlib.metadata
-import json
 import platform
 from typing import Any
 
@@ -9,6 +8,7 @@ import jax
 from etils import epath
 from jax.sharding import Mesh
 
+from vocoder_tpu.base.differences import differences
 from vocoder_tpu.base.errors import name_some, require, tell
 from vocoder_tpu.formats.checkpoints import finished_steps
 from vocoder_tpu.formats.workdir import (
@@ -22,21 +22,6 @@ from vocoder_tpu.formats.workdir import (
 from vocoder_tpu.tasks.recipe import with_added_fields
 
 PACKAGES = ("vocoder-tpu", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-
-
-def differences(first: Any, second: Any, name: str = "") -> list[str]:
-    """Each place where two JSON values differ, as "name: first vs second"."""
-    if not (isinstance(first, dict) and isinstance(second, dict)):
-        return [] if as_json(first) == as_json(second) else [f"{name}: {first} vs {second}"]
-    return [
-        difference
-        for key in first | second
-        for difference in differences(first.get(key), second.get(key), f"{name}.{key}".lstrip("."))
-    ]
-
-
-def as_json(value: Any) -> Any:
-    return json.loads(json.dumps(value))
 
 
 def versions() -> dict[str, str]:
@@ -85,7 +70,8 @@ def record_launch(
     }
     if record.launches:
         previous = record.launches[-1]
-        for change in differences(previous["config"], config):
+        # A field that a later release added is no change of the user's.
+        for change in differences(previous["config"], config, shared_only=True):
             tell(f"The config has changed since the last start, in {change}.")
         if not differences(previous | {"step": step}, launch):
             return

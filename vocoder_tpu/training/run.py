@@ -1,22 +1,24 @@
 """Starting or resuming a run: every check comes before the first step."""
 
+import functools
 import os
 import shlex
 
 from etils import epath
 
 from vocoder_tpu.base.errors import tell
+from vocoder_tpu.base.progress import PROGRESS
 from vocoder_tpu.datasets.prepare import corpus_identity, data_folders, prepare
 from vocoder_tpu.datasets.store import Corpus
 from vocoder_tpu.formats.checkpoints import checksum
 from vocoder_tpu.formats.workdir import SAMPLES, RunRecord
-from vocoder_tpu.storage.files import is_remote
+from vocoder_tpu.storage.files import changed_within, is_remote
 from vocoder_tpu.tasks.recipe import describe_task
 from vocoder_tpu.training import hosts, record
 from vocoder_tpu.training.loop import Loop
 from vocoder_tpu.training.mesh import make_mesh
 from vocoder_tpu.training.plan import Plan
-from vocoder_tpu.training.saving import resume
+from vocoder_tpu.training.resuming import resume
 from vocoder_tpu.training.step import ShardedTask
 
 
@@ -32,11 +34,13 @@ def train(plan: Plan, workdir: epath.Path) -> None:
         earlier = record.run_to_continue(workdir)
         record.require_same_run(workdir, earlier, identity)
     corpus = prepare_on_every_host(plan)
+    PROGRESS.begin("comparing the corpus with the workdir and the other hosts")
     identity["corpus"] = corpus_identity(corpus)
     weights = int(checksum(plan.pretrained)) if plan.pretrained and not earlier else None
     hosts.require_agreement({"corpus": identity["corpus"], "init_from's checksum": weights})
     record.require_same_run(workdir, earlier, identity)
 
+    PROGRESS.begin("reading a checkpoint, or making the first weights")
     sharded = ShardedTask(plan.task, mesh, plan.seed)
     step, state = resume(workdir, sharded, plan.keep_checkpoints)
     if step >= plan.num_steps:
@@ -66,9 +70,14 @@ def say_where_to_listen(workdir: epath.Path, step: int) -> None:
 
 def prepare_on_every_host(plan: Plan) -> Corpus:
     """Given a bucket for datasets, one host downloads and prepares, and the others copy."""
-    first = hosts.is_primary() or not is_remote(data_folders()[0])
+    data_dir, local_dir = data_folders()
+    first = hosts.is_primary() or not is_remote(data_dir)
     for my_turn in (first, not first):
         with hosts.together():
             if my_turn:
+                # TFDS's downloads, and another job that holds the lock, show only in their files.
+                PROGRESS.begin("preparing the corpus", functools.partial(changed_within, local_dir))
                 corpus = prepare(plan.data, plan.task.model.mel_spec, plan.task.slice_shape.f0)
+            # If that host stalls, its own watchdog ends it, and this one then loses its heartbeat.
+            PROGRESS.begin("waiting for another host to prepare the corpus", lambda _: True)
     return corpus

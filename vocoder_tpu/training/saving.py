@@ -1,105 +1,89 @@
-"""Saving in the background with Orbax, and resuming from the newest checkpoint that is whole."""
+"""Saving in the background with Orbax, and choosing which checkpoints to keep."""
 
 import contextlib
+import dataclasses
+import functools
 import operator
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
 from etils import epath
+from jax.sharding import Mesh
 from orbax.checkpoint import checkpoint_managers as policies
+from orbax.checkpoint import type_handlers
 
-from vocoder_tpu.base.errors import Diverged, Unavailable, require, tell
+from vocoder_tpu.base.errors import Diverged, Unavailable
 from vocoder_tpu.formats import checkpoints
-from vocoder_tpu.formats.workdir import CHECKPOINTS, SET_ASIDE
-from vocoder_tpu.storage.files import is_remote, move_folder
+from vocoder_tpu.formats.workdir import CHECKPOINTS
+from vocoder_tpu.storage.files import is_remote
 from vocoder_tpu.tasks.state import State
-from vocoder_tpu.training import hosts
-from vocoder_tpu.training.mesh import place, replicated
+from vocoder_tpu.training.mesh import replicated
 from vocoder_tpu.training.step import ShardedTask
 
 
-def resume(workdir: epath.Path, sharded: ShardedTask, keep: int) -> tuple[int, State | None]:
-    """The newest step that every host can read, with its state. A new run has none."""
-    steps = hosts.gather(checkpoints.finished_steps(workdir))[0]
-    step, saved = 0, None
-    # Beyond the latest few lies only the best, which may be days older.
-    for step in steps[: max(keep, 2)]:
-        with hosts.together():
-            saved = checkpoints.read_if_whole(workdir, step)
-        if all(hosts.gather(saved is not None)):
-            break
-    else:
-        require(not steps, checkpoints.none_readable(workdir))
-    with hosts.together():
-        if hosts.is_primary():
-            set_aside(workdir, after=step)
-    if saved is None:
-        return 0, None
-    return step, place(in_structure_of(sharded.state_shapes, saved), sharded.shardings)
+@functools.cache
+def checksums_on(mesh: Mesh) -> Callable[[State], dict[str, jax.Array]]:
+    return jax.jit(checkpoints.checksums, out_shardings=replicated(mesh))
 
 
-def in_structure_of(shapes: State, saved: State) -> State:
-    """Orbax gives dicts and lists back for Optax's tuples. Leaves are matched by their path."""
+@dataclasses.dataclass
+class BestOnEachMeasure(policies.PreservationPolicy):
+    """Keeps the lowest held-out loss among those that were measured on the same slices.
 
-    def name(path: jax.tree_util.KeyPath) -> str:
-        return jax.tree_util.keystr(path, simple=True, separator="/")
+    A run that resumes with another segment length gets other slices, whose losses may all be lower.
+    """
 
-    leaves = {name(path): leaf for path, leaf in jax.tree.leaves_with_path(saved)}
-
-    def find(path: jax.tree_util.KeyPath, shape: jax.ShapeDtypeStruct) -> object:
-        leaf = leaves.get(name(path))
-        fits = leaf is not None and (leaf.shape, leaf.dtype) == (shape.shape, shape.dtype)
-        require(fits, f"The checkpoint's {name(path)} does not fit this run. Use another workdir.")
-        return leaf
-
-    return jax.tree.map_with_path(find, shapes)
-
-
-def set_aside(workdir: epath.Path, after: int) -> None:
-    """Moves unfinished and damaged checkpoints out of the way of Orbax, which would delete them."""
-    folder = workdir / CHECKPOINTS
-    for path in list(folder.iterdir()) if folder.exists() else []:
-        step = path.name.partition(".")[0]
-        if step.isdigit() and int(step) > after:
-            destination = workdir / SET_ASIDE / f"{step}-{time.time_ns()}"
-            tell(f"Checkpoint {step} is damaged or unfinished. It is kept in {destination}.")
-            move_folder(path, destination)
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        evaluated = [each for each in checkpoints if each.metrics]
+        evaluated.sort(key=lambda each: each.metrics["loss"], reverse=True)
+        # Each measure's best comes last. The first release named no measure.
+        best = {each.metrics.get("measured_on"): each.step for each in evaluated}
+        return [each.step in best.values() for each in checkpoints]
 
 
 class Saver:
     """Keeps the latest few checkpoints, and the best of those that were evaluated."""
 
-    def __init__(self, workdir: epath.Path, sharded: ShardedTask, keep: int) -> None:
-        self._folder = workdir / CHECKPOINTS
-        loss_of = operator.itemgetter("loss")
-        best = policies.BestN(
-            get_metric_fn=loss_of,
-            reverse=True,
-            n=1,
-            keep_checkpoints_without_metrics=False,
-        )
+    def __init__(
+        self, workdir: epath.Path, sharded: ShardedTask, keep: int, measured_on: str
+    ) -> None:
+        self._folder, self._measured_on = workdir / CHECKPOINTS, measured_on
+        self._checksums = checksums_on(sharded.mesh)
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(keep), best]),
-            best_fn=loss_of,  # Without it Orbax stores no metrics, and a restart forgets the best.
+            preservation_policy=policies.AnyPreservationPolicy(
+                [policies.LatestN(keep), BestOnEachMeasure()]
+            ),
+            # Without it Orbax stores no metrics, and a restart forgets the best.
+            best_fn=operator.itemgetter("loss"),
             best_mode="min",
         )
-        with self._explained():
-            self._manager = ocp.CheckpointManager(self._folder, options=options)
-        self._checksums = jax.jit(
-            lambda state: {item: checkpoints.checksum(tree) for item, tree in state.items()},
-            out_shardings=replicated(sharded.mesh),
+        # One replica writes each array. Sharing that among the replicas, as Orbax does by default,
+        # slices every array on every device while training waits.
+        arrays = type_handlers.create_type_handler_registry(
+            (jax.Array, type_handlers.ArrayHandler(use_replica_parallel=False))
         )
+        handlers: dict[str, Any] = {
+            item: ocp.PyTreeCheckpointHandler(type_handler_registry=arrays)
+            for item in sharded.state_shapes
+        }
+        handlers[checkpoints.CHECKSUMS] = ocp.JsonCheckpointHandler()
+        with self._explained():
+            self._manager = ocp.CheckpointManager(
+                self._folder, options=options, item_handlers=handlers
+            )
 
     def save(self, step: int, state: State, held_out_loss: float | None) -> None:
         """Returns once the state has left the devices."""
         sums = {item: int(value) for item, value in self._checksums(state).items()}
         items = {item: ocp.args.PyTreeSave(tree) for item, tree in state.items()}
         args = ocp.args.Composite(**items, **{checkpoints.CHECKSUMS: ocp.args.JsonSave(sums)})
-        metrics = None if held_out_loss is None else {"loss": held_out_loss}
+        metrics = {"loss": held_out_loss, "measured_on": self._measured_on}
         with self._explained():
-            self._manager.save(step, args=args, metrics=metrics, force=True)
+            self._manager.save(
+                step, args=args, metrics=None if held_out_loss is None else metrics, force=True
+            )
 
     def check(self) -> None:
         """Raises if the save in the background has failed."""

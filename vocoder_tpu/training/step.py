@@ -34,7 +34,7 @@ class ShardedTask:
             donate_argnums=1,
         )
         self.inference_params = jax.jit(inference_params, out_shardings=everywhere)
-        self.held_out_losses = jax.jit(self._held_out_losses, out_shardings=everywhere)
+        self.held_out_losses = jax.jit(self._held_out_losses)
 
     def _key(self, purpose: int) -> jax.Array:
         return jax.random.fold_in(jax.random.key(self._seed), purpose)
@@ -66,7 +66,9 @@ class ShardedTask:
         return state | {"progress": progress}, metrics
 
     def _held_out_losses(self, folded: Params, batch: Batch) -> Metrics:
-        return self.task.held_out_losses(folded, batch, self._key(2), self.data_parallel)
+        """On one device, and with a key that is not the seed's, so that any run can repeat it."""
+        key = jax.random.fold_in(jax.random.key(0), 2)
+        return self.task.held_out_losses(folded, batch, key, lambda function: function)
 
     def input_shapes(self, batch_size: int) -> tuple[State, Batch, jax.ShapeDtypeStruct]:
         shape, spec = self.task.slice_shape, self.task.model.mel_spec

@@ -1,7 +1,6 @@
 """Stopping every host at the same step, on a signal to any one of them."""
 
 import collections
-import faulthandler
 import signal
 from types import FrameType
 from typing import Any
@@ -16,14 +15,13 @@ from vocoder_tpu.training.mesh import from_local_rows
 
 MAX_SKIPPED_IN_A_ROW = 10
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-HUNG_SECONDS = 1800  # Far above any one compilation, evaluation or save.
 
 
 class Stopper:
-    """Turns SIGTERM and Ctrl-C into votes, which the step counts and tells to every host.
+    """Each host passes its stop flag into the step, which reduces them, so all stop at one step.
 
-    Each host reads the verdict of the step a few back. The devices thus always have work queued,
-    but never so much that a stop is slow.
+    SIGTERM and Ctrl-C set the flag. A host reads the result of the step a few back, so that the
+    devices always have work queued, but never so much that a stop is slow.
     """
 
     def __init__(self, mesh: Mesh) -> None:
@@ -40,7 +38,6 @@ class Stopper:
         return self
 
     def __exit__(self, *_: Any) -> None:
-        faulthandler.cancel_dump_traceback_later()
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
@@ -53,9 +50,6 @@ class Stopper:
 
     def should_stop(self, metrics: Metrics) -> bool:
         """Takes each step's metrics as it is queued. Every host gets the same answer."""
-        if jax.process_count() > 1:
-            # A hung host keeps its heartbeat, and the pod's bill, going. This ends it.
-            faulthandler.dump_traceback_later(HUNG_SECONDS, exit=True)
         for name in ("stop", "skipped_in_a_row"):
             metrics[name].copy_to_host_async()
         self._queued.append(metrics)
