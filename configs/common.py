@@ -1,5 +1,6 @@
 """The fields that every config has."""
 
+import dataclasses
 import difflib
 from collections.abc import Mapping
 from importlib import resources
@@ -7,6 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.models.critics.ensemble import default_critic_fields
 from vocoder_tpu.tasks.losses.base import LOSSES
@@ -42,17 +44,7 @@ def base_config() -> ConfigDict:
     config.keep_checkpoints = 3  # The latest. The best is kept as well.
     config.dtype = "auto"  # Of the arithmetic: bfloat16 on accelerators, float32 on a CPU.
     config.parameter_shards = 1  # How many devices share one copy of parameters and moments.
-    config.mel = {
-        "sample_rate": 22_050,
-        "fft_size": 1024,
-        "window_length": 1024,
-        "hop_length": 256,
-        "bands": 80,
-        "min_hz": 0.0,
-        "max_hz": 8_000.0,
-        "centered": False,
-        "floor": 1e-5,
-    }
+    config.mel = dataclasses.asdict(MelSpec())  # HiFi-GAN's. docs/mels.md explains each field.
     config.model = {"mel_mean": 0.0, "mel_std": 1.0}  # The input is (mel - mean) / std.
     config.optimizer = {
         "learning_rate": 2e-4,

@@ -121,6 +121,9 @@ def test_a_config_in_the_way_is_kept(tmp_path):
     [
         (small_models.MODELS["wavegru"], "for HiFi-GAN and HiFT"),
         (with_mel(HIFIGAN, centered=True), "mel.centered"),
+        (with_mel(HIFIGAN, log_base=10.0), "mel.log_base"),
+        (with_mel(HIFT, scale="htk"), "mel.scale"),
+        (with_mel(HIFIGAN, pad_mode="constant"), "mel.pad_mode"),
         (with_mel(HIFIGAN, bands=128), "mel.bands"),
         (HIFIGAN.clone(block_dilations=((1, 2, 3, 4),)), "model.block_dilations"),
         (HIFT.clone(block_depth=1), "model.block_depth"),

@@ -61,7 +61,9 @@ def stft(audio: Array, fft_size: int, hop_length: int, window_length: int) -> Ar
     return exact_matmul(frames, fourier_basis(fft_size, window_length))
 
 
-def magnitudes(audio: Array, fft_size: int, hop_length: int, window_length: int) -> Array:
+def magnitudes(
+    audio: Array, fft_size: int, hop_length: int, window_length: int, epsilon: float = POWER_FLOOR
+) -> Array:
     """(..., samples) -> (..., frames, bins). It adds no padding."""
     if isinstance(audio, np.ndarray):
         frames = split_frames(audio, fft_size, hop_length, window_length)
@@ -70,7 +72,7 @@ def magnitudes(audio: Array, fft_size: int, hop_length: int, window_length: int)
     else:
         parts = stft(audio, fft_size, hop_length, window_length)
         real, imaginary = parts[..., : fft_size // 2 + 1], parts[..., fft_size // 2 + 1 :]
-    return audio.__array_namespace__().sqrt(real**2 + imaginary**2 + POWER_FLOOR)
+    return audio.__array_namespace__().sqrt(real**2 + imaginary**2 + epsilon)
 
 
 def inverse_stft(spectrum: Array, present: Array, hop_length: int) -> Array:

@@ -1,6 +1,7 @@
 """Writing a checkpoint that the HiFi-GAN authors' code, or CosyVoice, loads unchanged."""
 
 import contextlib
+import dataclasses
 import io
 import json
 
@@ -59,6 +60,10 @@ def require_expressible(model: Generator) -> None:
 
     spec = model.mel_spec
     limit(not spec.centered, "mel.centered is set, and their front end does not centre its frames")
+    plain = dataclasses.replace(spec.plain(), pad_mode=spec.pad_mode.replace("constant", "reflect"))
+    for name, value in dataclasses.asdict(spec).items():
+        theirs = getattr(plain, name)
+        limit(value == theirs, f"mel.{name} is not {theirs}, which their front end always uses")
     if isinstance(model, Hift):
         limit(model.block_depth == 2, "model.block_depth is 1, and CosyVoice's blocks have 2")
         limit(

@@ -74,7 +74,7 @@ def _sound(audio: np.ndarray, sample_rate: int) -> str:
 
 def _picture(audio: np.ndarray, spec: MelSpec) -> str:
     file = io.BytesIO()
-    Image.fromarray(spectrogram_image(log_mel(audio, spec))).save(file, "WEBP", quality=90)
+    Image.fromarray(spectrogram_image(log_mel(audio, spec.plain()))).save(file, "WEBP", quality=90)
     return _data_url("image/webp", file)
 
 
