@@ -16,8 +16,17 @@ from vocoder_tpu.cli.main import run
 from vocoder_tpu.formats.checkpoints import read_latest
 
 
+def merged(arguments):
+    """Lets a test replace a --FLAG=VALUE of its usual ones, which the command line would refuse."""
+    words = list(map(str, arguments))
+    keys = [
+        w.partition("=")[0] if w.startswith("--") and "=" in w else n for n, w in enumerate(words)
+    ]
+    return list(dict(zip(keys, words)).values())
+
+
 def command(*arguments):
-    return run([str(argument) for argument in arguments])
+    return run(merged(arguments))
 
 
 def refusal(capsys, *arguments, code=2):
@@ -30,7 +39,7 @@ class Job:
     def __init__(self, *arguments, devices=1, environment=None, **options):
         self.log = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "vocoder_tpu", *map(str, arguments)],
+            [sys.executable, "-m", "vocoder_tpu", *merged(arguments)],
             env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | (environment or {}),
             stdout=self.log,
             stderr=self.log,

@@ -23,6 +23,8 @@ def load(model: str | os.PathLike[str]) -> Vocoder:
     """Opens a model folder, or the latest checkpoint of a workdir."""
     # Imported here so that `--help` does not wait for JAX.
     from vocoder_tpu.formats.stored_model import read_model
+    from vocoder_tpu.inference.forks import require_unforked
     from vocoder_tpu.inference.vocoder import Vocoder
 
+    require_unforked()
     return Vocoder(*read_model(model))

@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -9,6 +10,9 @@ import vocoder_tpu
 from tests.jobs import command, refusal
 from tests.small_models import HIFIGAN, MEL, random_mel, random_params
 from tests.speech import RATE, sample, write
+from vocoder_tpu.cli.main import run
+from vocoder_tpu.datasets.holdout import split_corpus
+from vocoder_tpu.datasets.prepare import DataRequest, prepare
 from vocoder_tpu.formats.model_folder import write_model_folder
 
 
@@ -40,6 +44,68 @@ def test_every_layout_and_precision_gives_the_same_audio(synthesize, model):
     for name in forms:
         assert_holds(f"out/{name}.wav", vocoder_tpu.load(model)(mel))
     assert soundfile.info("out/one.wav").frames == MEL.hop_length
+
+
+def test_an_archive_and_a_named_format_give_the_same_audio(synthesize, model):
+    mel = random_mel(30)
+    np.savez("a", anything=mel.T / np.log(10))
+    assert command(*synthesize, "a.npz", "--mel_format=log10") == 0
+    assert_holds("out/a.wav", vocoder_tpu.load(model)(mel))
+
+
+class Code:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+@pytest.mark.slow
+def test_a_tensor_is_read_and_no_code_in_a_file_runs(synthesize, model, capsys):
+    torch = pytest.importorskip("torch")
+    torch.save(torch.tensor(random_mel(30).T[None], requires_grad=True), "a.pt")
+    assert command(*synthesize, "a.pt") == 0
+    assert_holds("out/a.wav", vocoder_tpu.load(model)(random_mel(30)))
+    torch.save(Code(), "code.pt")
+    np.savez("code.npz", np.array(Code()))
+    for name in ("code.pt", "code.npz"):
+        assert "pickled" in refusal(capsys, *synthesize, name)
+    assert not os.path.exists("ran")
+
+
+def test_the_longest_names_get_their_outputs(synthesize, tmp_path):
+    for name in ("a/" + "é" * 123, "a/" + "x" * 251, "b/" + "x" * 251):
+        write(tmp_path / f"in/{name}.wav", sample(1, 0.1))
+    np.save("in/features.npy", np.zeros((830, 143)))
+    assert command(*synthesize, "in") == 0
+    assert sorted(os.listdir("out")) == [
+        f"{s}.wav" for s in ("x" * 249 + "-2", "x" * 251, "é" * 123)
+    ]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "prepare --config=hifigan:tiny --data=a --data b",
+        "train --config=hifigan:tiny --config.seed=1 --config.seed 2",
+        "train --config=hifigan:tiny --num_processes=1 --num_processes=2",
+        "synthesize --model=a --model=b --output=c d",
+    ],
+)
+def test_a_flag_given_twice_is_refused(arguments, capsys):
+    assert run(arguments.split()) == 2
+    assert "is given twice" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_held_out_scores_what_training_holds_out_whatever_lies_beside_it(model, tmp_path):
+    for number in range(1, 4):
+        write(tmp_path / f"in/{number}.wav", sample(number))
+    (span,) = split_corpus(prepare(DataRequest(str(tmp_path / "in")), MEL, f0=False))[1]
+    np.save(tmp_path / "in/1.npy", random_mel(9))
+    flags = f"--model={model}", f"--data={tmp_path}/in", f"--output={tmp_path}/out"
+    assert command("evaluate", *flags, "--held_out") == 0
+    (clip,) = json.loads((tmp_path / "out/report.json").read_text())["clips"]
+    assert clip["name"] == f"{span.clip + 1}.wav"
+    assert clip["seconds"] == (span.stop - span.start) * MEL.hop_length / MEL.sample_rate
 
 
 def test_a_square_mel_follows_its_neighbours_or_the_flag(synthesize, model, capsys):
@@ -78,7 +144,7 @@ def test_outputs_overwrite_neither_each_other_nor_an_input(synthesize, model, tm
         write(tmp_path / "in" / name, audio)
     (tmp_path / "in/empty.wav").touch()
     assert command(*synthesize, "in", "in/a/x.wav") == 0
-    assert "empty.wav (it is not whole audio" in capsys.readouterr().err
+    assert "empty.wav (it is empty" in capsys.readouterr().err
     vocoder = vocoder_tpu.load(model)
     for output, audio in zip(["x", "x-3", "x-2"], clips.values()):
         assert_holds(f"out/{output}.wav", vocoder(vocoder.mel(audio, RATE)))

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import scipy.ndimage
+import soxr
 
-from tests.speech import sample, write
+from tests.speech import RATE, sample, write
 from vocoder_tpu.audio.mel import MelSpec, log_mel
+from vocoder_tpu.audio.mel_formats import named_format
 from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.datasets.prepare import DataRequest, prepare
 from vocoder_tpu.datasets.store import Span
@@ -14,16 +16,19 @@ SPEC, CENTERED = MelSpec(), MelSpec(centered=True)
 def predicted(number, spec=SPEC):
     """Blurred and noisy, as an acoustic model's are."""
     mel = scipy.ndimage.gaussian_filter(log_mel(sample(number), spec), 1)
-    return mel + np.random.default_rng(number).normal(0, 0.3, mel.shape).astype("f")
+    noise = np.random.default_rng(number).normal(0, 0.3, mel.shape).astype("f")
+    return np.maximum(
+        mel + spec.from_log_magnitude(noise) - spec.from_log_magnitude(0), spec.silence
+    )
 
 
-def prepared(folder, mels, beside=True, spec=SPEC):
+def prepared(folder, mels, beside=True, spec=SPEC, **options):
     for number in (1, 2, 3):
         write(folder / f"in/wavs/{number}.wav", sample(number))
     (folder / "mels").mkdir()
     for number, mel in mels.items():
         np.save(folder / f"{'in/wavs' if beside else 'mels'}/{number}.npy", mel)
-    options = {} if beside else {"mels": str(folder / "mels")}
+    options |= {} if beside else {"mels": str(folder / "mels")}
     corpus = prepare(DataRequest(str(folder / "in"), **options), spec, f0=False)
     return corpus.read_span(Span(0, 0, corpus.index.frames[0]))
 
@@ -84,10 +89,71 @@ def test_mels_of_another_definition_are_refused(tmp_path, make):
         prepared(tmp_path, {n: make(n) for n in (1, 2, 3)})
 
 
-def test_files_beside_the_audio_can_be_ignored(tmp_path):
-    write(tmp_path / "in/1.wav", sample(1))
-    np.save(tmp_path / "in/1.npy", np.zeros(256))
-    with pytest.raises(Refusal, match="--mels=none"):
-        prepare(DataRequest(str(tmp_path / "in")), SPEC, f0=False)
-    corpus = prepare(DataRequest(str(tmp_path / "in"), mels="none"), SPEC, f0=False)
-    assert corpus.index.names == ["1.wav"]
+@pytest.mark.parametrize(
+    "name", ["log10", "power", "htk", "plus_minus_4", "decibels", "coqui", "parallel_wavegan"]
+)
+def test_the_audio_shows_the_kind_and_naming_it_converts(tmp_path, name):
+    mels = {n: predicted(n, named_format(name, SPEC)) for n in (1, 2, 3)}
+    with pytest.raises(Refusal, match=f"they are {name} mels: pass --mel_format={name}"):
+        prepared(tmp_path / "unnamed", mels)
+    clip = prepared(tmp_path / "named", mels, mel_format=name)
+    own = log_mel(clip.audio, SPEC)
+    assert np.abs(clip.mel - own)[own > -8].mean() < 0.6
+
+
+def test_kinds_that_cannot_be_converted_are_named_too(tmp_path):
+    mels = {n: (predicted(n) - predicted(1).mean(0)) / predicted(1).std(0) for n in (1, 2, 3)}
+    with pytest.raises(Refusal, match="they are standardized"):
+        prepared(tmp_path / "a", mels)
+    spec = named_format("speecht5", SPEC)
+    mels = {n: log_mel(soxr.resample(sample(n), RATE, 16000), spec) for n in (1, 2, 3)}
+    with pytest.raises(Refusal, match=r"they are speecht5 mels.*mel\.sample_rate=16000"):
+        prepared(tmp_path / "b", mels)
+
+
+@pytest.mark.parametrize("decibels", [1, -4, 8])
+def test_each_mel_is_brought_to_its_recordings_level(tmp_path, decibels, capsys):
+    gains = {1: decibels / 8.686, 2: 0, 3: 0.5}
+    clip = prepared(tmp_path, {n: predicted(n) + gain for n, gain in gains.items()})
+    audible = predicted(1) > -10
+    np.testing.assert_allclose(clip.mel[audible], predicted(1)[audible], atol=0.03)
+    assert "Brought 2 mels to their recordings' level" in capsys.readouterr().err
+
+
+def test_one_mel_of_another_kind_among_good_ones_is_named(tmp_path):
+    with pytest.raises(Refusal, match=r"another kind.*wavs/2\.wav"):
+        prepared(tmp_path, {1: predicted(1), 2: predicted(2) / np.log(10), 3: predicted(3)})
+
+
+def first_mel(folder, **options):
+    write(folder / "in/1.wav", sample(1))
+    corpus = prepare(DataRequest(str(folder / "in"), **options), SPEC, f0=False)
+    return corpus.read_span(Span(0, 0, corpus.index.frames[0])).mel
+
+
+@pytest.mark.parametrize("suffix", ["npz", "pt"])
+def test_mels_in_other_files_are_trained_on(tmp_path, suffix):
+    (tmp_path / "in").mkdir()
+    if suffix == "npz":
+        np.savez(tmp_path / "in/1.npz", mel=predicted(1))
+    else:
+        torch = pytest.importorskip("torch")
+        torch.save(torch.tensor(predicted(1).T), tmp_path / "in/1.pt")
+    np.testing.assert_array_equal(first_mel(tmp_path), predicted(1))
+    np.testing.assert_allclose(
+        first_mel(tmp_path, mels="none"), log_mel(sample(1), SPEC), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("1.npy", (830, 143)), ("1.npy", (256,)), ("1.mel.npy", (452, 80)), ("1.h5", (9,))],
+)
+def test_other_arrays_beside_the_audio_are_named_and_the_audio_trains(
+    tmp_path, capsys, name, shape
+):
+    (tmp_path / "in").mkdir()
+    with (tmp_path / "in" / name).open("wb") as file:
+        np.save(file, np.zeros(shape))
+    np.testing.assert_allclose(first_mel(tmp_path), log_mel(sample(1), SPEC), atol=1e-5)
+    assert f"not on {name}" in capsys.readouterr().err

@@ -112,6 +112,33 @@ def test_jobs_that_start_together_on_a_killed_jobs_remains_get_a_whole_corpus(tm
             np.testing.assert_allclose(whole(corpus).mel, log_mel(sample(), SPEC), atol=1e-5)
 
 
+def flip_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("damage", [os.unlink, lambda path: os.truncate(path, 100), flip_a_byte])
+@pytest.mark.parametrize("pattern", ["*array_record*", "dataset_info.json", store.INDEX_FILE])
+def test_a_damaged_corpus_is_prepared_again(tmp_path, pattern, damage):
+    if damage is flip_a_byte and pattern.endswith("json"):
+        damage = lambda path: path.write_text("{}")  # noqa: E731
+    write(tmp_path / "in/a.wav", sample())
+    damage(next(prepared(tmp_path / "in").folder.glob(pattern)))
+    np.testing.assert_array_equal(whole(prepared(tmp_path / "in")).audio, sample())
+
+
+def test_damage_that_leaves_no_trace_is_explained_and_then_repaired(tmp_path):
+    write(tmp_path / "in/a.wav", sample())
+    shard = next(prepared(tmp_path / "in").folder.glob("*array_record*"))
+    before = shard.stat()
+    flip_a_byte(shard)
+    os.utime(shard, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(Refusal, match=r"damaged.*Run the same command again"):
+        whole(prepared(tmp_path / "in"))
+    np.testing.assert_array_equal(whole(prepared(tmp_path / "in")).audio, sample())
+
+
 def test_tfds_itself_reads_the_prepared_dataset(tmp_path, data_dir, monkeypatch):
     monkeypatch.setattr(store, "SHARD_BLOCKS", 4)
     write(tmp_path / "in/a.wav", sample())

@@ -34,7 +34,7 @@ class FakeVocoder:
         self.audio = np.pad(audio, (0, self.hop_length))
         return log_mel(audio, self.mel_spec)
 
-    def __call__(self, mel, seed=0):
+    def __call__(self, mel, seed=0, mel_format=None):
         assert self.warm and len(mel)
         return self.damage(self.audio[: len(mel) * self.hop_length])
 

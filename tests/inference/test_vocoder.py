@@ -1,11 +1,18 @@
+import ctypes
 import functools
+import multiprocessing
+import pickle
+import re
+import sys
 import threading
-import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
+import vocoder_tpu
 from tests.small_models import MEL, MODELS, random_mel, random_params
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.base.errors import Refusal
@@ -117,17 +124,29 @@ def test_at_temperature_zero_the_seed_does_not_matter():
     np.testing.assert_array_equal(first, other)
 
 
-def test_working_memory_does_not_grow_with_length():
-    def overhead(frames):
-        mel = random_mel(frames)
-        tracemalloc.start()
-        audio = small("hifigan")(mel)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak - audio.nbytes
+def resident_peak(work):
+    """How far the whole process's memory rises, XLA's buffers included."""
 
-    small("hifigan").warm_up()
-    assert overhead(60 * 1024) < overhead(1024) + 200_000
+    def status(field):
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    ctypes.CDLL(None).malloc_trim(0)  # Or the work could hide in memory that was freed earlier.
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    work()
+    return status("VmHWM") - before
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_working_memory_does_not_grow_with_length():
+    vocoder, mel = small("hifigan"), random_mel(100_000)
+    output_bytes = 4 * len(mel) * MEL.hop_length
+    vocoder.warm_up()
+    assert resident_peak(lambda: vocoder(mel)) < 2 * output_bytes
+    # The measure does see the activations of a single pass.
+    whole = resident_peak(lambda: in_one_pass(MODELS["hifigan"], mel).block_until_ready())
+    assert whole > 5 * output_bytes
 
 
 @pytest.mark.parametrize("name", ["hifigan", "hift", "wavegru"])
@@ -181,3 +200,94 @@ def test_an_acoustic_models_overshoot_is_accepted():
     mel = random_mel(4)
     mel[0, :2] = MelSpec().silence - 2, MEL.ceiling + 1
     assert np.isfinite(small("hifigan")(mel)).all()
+
+
+def test_a_lower_floor_gives_the_same_audio():
+    mel, lower = random_mel(20), random_mel(20)
+    mel[5:12], lower[5:12] = np.log(1e-5), np.log(1e-10)
+    np.testing.assert_allclose(small("hifigan")(lower), small("hifigan")(mel), atol=1e-6)
+
+
+def test_a_named_format_is_converted_in_every_call():
+    vocoder, mel = small("hifigan"), random_mel(20)
+    log10, options = mel / np.log(10), {"mel_format": "log10"}
+    pieces = list(vocoder.stream(np.split(log10, 4), **options))
+    for audio in (vocoder(log10, **options), *vocoder.many([log10], **options), np.hstack(pieces)):
+        np.testing.assert_allclose(audio, vocoder(mel), atol=1e-5)
+
+
+def test_many_and_stream_take_a_buffer_that_is_reused():
+    vocoder, mels = small("hifigan"), [random_mel(9, seed=seed) for seed in range(3)]
+
+    def reused():
+        buffer = np.empty_like(mels[0])
+        for buffer[:] in mels:
+            yield buffer
+
+    np.testing.assert_allclose(list(vocoder.many(reused())), list(map(vocoder, mels)), atol=1e-5)
+    streamed = np.hstack(list(vocoder.stream(reused())))
+    np.testing.assert_allclose(streamed, vocoder(np.vstack(mels)), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", [np.int32(7), np.uint8(7), np.int64(7), np.array(7)])
+def test_a_numpy_integer_is_a_seed(seed):
+    np.testing.assert_array_equal(
+        small("hift")(random_mel(6), seed), small("hift")(random_mel(6), 7)
+    )
+
+
+@pytest.mark.parametrize("length", [0, 19, 21])
+def test_a_stream_refuses_an_f0_of_the_wrong_length(length):
+    with pytest.raises(Refusal, match="a value for each of"):
+        list(small("hift").stream(np.split(random_mel(20), 4), f0=np.full(length, 100.0)))
+
+
+@pytest.mark.slow
+def test_torch_tensors_are_taken_in_any_layout():
+    torch = pytest.importorskip("torch")
+    vocoder, f0 = small("hift"), torch.full((20,), 150.0, requires_grad=True)
+    mel = torch.tensor(random_mel(20)).bfloat16().requires_grad_()
+    expected = vocoder(mel.detach().float().numpy(), f0=np.full(20, 150))
+    for form in (mel, mel.T, mel.T[None], mel[None].double()):
+        np.testing.assert_array_equal(vocoder(form, f0=f0), expected)
+    chunks = mel.T[None].split([8, MEL.bands], dim=2)  # The square one follows the one before.
+    np.testing.assert_allclose(np.hstack(list(vocoder.stream(chunks, f0=f0))), expected, atol=1e-5)
+    with pytest.raises(Refusal, match="mel_layout"):
+        vocoder(chunks[1])
+    square = vocoder(chunks[1], mel_layout="bands_first")
+    np.testing.assert_array_equal(square, vocoder(mel[8:].detach().float().numpy()))
+    audio = torch.tensor(expected, requires_grad=True)
+    for form in (audio[None], torch.stack([audio, -audio])):
+        np.testing.assert_array_equal(vocoder.mel(form, 8000), vocoder.mel(expected, 8000))
+
+
+@pytest.mark.parametrize("name", ["hifigan", "hift", "wavegru"])
+def test_a_pickled_vocoder_gives_the_same_audio(name):
+    expected = small(name)(random_mel(6), 3)
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(small(name)))(random_mel(6), 3), expected
+    )
+
+
+@pytest.mark.slow
+def test_a_spawned_worker_gives_the_same_audio():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        audio = pool.submit(small("hifigan"), random_mel(6)).result()
+    np.testing.assert_allclose(audio, small("hifigan")(random_mel(6)), atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_is_told_to_spawn():
+    vocoder, context = small("hifigan"), multiprocessing.get_context("fork")
+    vocoder(random_mel(6))
+
+    def child():
+        for use in (lambda: vocoder(random_mel(6)), lambda: vocoder_tpu.load("any")):
+            with pytest.raises(Refusal, match="spawn"):
+                use()
+
+    process = context.Process(target=child)
+    process.start()
+    process.join(60)
+    process.kill()
+    assert process.exitcode == 0

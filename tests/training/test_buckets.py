@@ -202,7 +202,7 @@ def test_a_start_lists_the_corpus_by_the_page(gcs):
 
 def test_given_mels(gcs):
     for number, stem in enumerate(["a", "b [1] #é?", "c"], 1):
-        mel = np.asarray(log_mel(sample(number, 1), MelSpec())) + 0.125
+        mel = np.asarray(log_mel(sample(number, 1), MelSpec())) + 0.03125
         gcs.put(f"mels/{stem}.npy", npy(mel.T))
     np.testing.assert_array_equal(clip(1, mels="gs://bucket/mels/").mel, mel)
 

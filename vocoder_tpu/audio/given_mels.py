@@ -1,81 +1,78 @@
-"""Mels that users bring: reading them in any layout, and refusing those of another kind."""
+"""Mels that users bring: refusing those of another kind, or converting them."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import math
 
 import numpy as np
 
+from vocoder_tpu.audio import mel_kind
 from vocoder_tpu.audio.mel import MelSpec
-from vocoder_tpu.base.errors import Refusal, require
-from vocoder_tpu.storage.files import PathLike, is_remote, local_copy
+from vocoder_tpu.audio.mel_formats import (
+    OWN,
+    STANDARDIZED,
+    UNDO_STANDARDIZING,
+    convert_mel,
+    convertible_format,
+)
+from vocoder_tpu.base.errors import Refusal, require, tell
 
-FRAMES_FIRST, BANDS_FIRST = "frames_first", "bands_first"
-OVERSHOOT = 4.0  # How far an acoustic model may stray beyond what the front end can give.
+# What each kind looks like, and the way out.
+KINDS = {
+    "log10": ("a log10 mel", "Pass --mel_format=log10, or parallel_wavegan if that made it."),
+    "decibels": ("decibels", "If it is 20 log10 of magnitudes, pass --mel_format=decibels."),
+    "htk": ("unnormalized bands, such as torchaudio's HTK ones", "Pass --mel_format=htk."),
+    "power": ("the log of a power spectrum", "Pass --mel_format=power."),
+    "plus_minus_4": (
+        "decibels scaled to -4..4",
+        "Pass --mel_format=plus_minus_4, or coqui if Coqui TTS's defaults made it.",
+    ),
+    STANDARDIZED: ("a standardized mel", UNDO_STANDARDIZING),
+    mel_kind.LINEAR: ("linear magnitudes", "Take its natural log."),
+    mel_kind.UNKNOWN: ("a mel of another kind", "Name its definition with --mel_format."),
+}
 
 
-def check_mel(mel: np.ndarray, spec: MelSpec, name: str = "The mel") -> np.ndarray:
-    require(
-        mel.ndim == 2 and mel.shape[1] == spec.bands,
-        f"{name} has shape {mel.shape}, but this model takes (frames, {spec.bands}).",
-    )
-    require(len(mel), f"{name} has no frames.")
-    require(mel.dtype.kind == "f", f"{name} holds {mel.dtype}, but a mel holds floats.")
-    low, high = float(mel.min()), float(mel.max())
-    require(np.isfinite([low, high]).all(), f"{name} has NaN or infinite values.")
-    if low < spec.silence - OVERSHOOT or high > spec.ceiling + OVERSHOOT or 0 <= low < high:
-        guess = "linear magnitudes" if low >= 0 else "decibels"
-        raise Refusal(
-            f"{name} runs from {low:.3g} to {high:.3g}, as {guess} would. This model's mels run "
-            f"from {spec.silence:.3g} to at most {spec.ceiling:.3g}: they are {spec}."
+class GivenMels:
+    """Mels for a model of definition `spec`, which are of `mel_format` if that is named."""
+
+    def __init__(self, spec: MelSpec, mel_format: str | None = None) -> None:
+        self.spec, self.source = spec, convertible_format(mel_format, spec)
+        self._format, self._cautioned = mel_format, False
+
+    def check_range(self, mel: np.ndarray, name: str = "The mel") -> None:
+        """All that can be asked of a few frames."""
+        bands = self.source.bands
+        require(
+            mel.ndim == 2 and mel.shape[1] == bands,
+            f"{name} has shape {mel.shape}, but this model takes (frames, {bands}).",
         )
-    return mel
+        require(len(mel), f"{name} has no frames.")
+        require(mel.dtype.kind == "f", f"{name} holds {mel.dtype}, but a mel holds floats.")
+        require(np.isfinite([mel.min(), mel.max()]).all(), f"{name} has NaN or infinite values.")
+        if self._format != OWN:
+            self._refuse(mel_kind.kind_by_range(mel, self.source), mel, name)
 
+    def check(self, mel: np.ndarray, name: str = "The mel") -> None:
+        self.check_range(mel, name)
+        kind = None if self._format == OWN else mel_kind.kind_by_traits(mel, self.source)
+        if kind != mel_kind.PERHAPS_LOG10:
+            self._refuse(kind, mel, name)
+        elif not (self._format or self._cautioned):
+            self._cautioned = True
+            tell(f"{name} may be a log10 mel. If the audio is noise, pass --mel_format=log10.")
 
-def open_matrix(path: PathLike, bands: int) -> np.ndarray:
-    """A `.npy` file as it is laid out, less any batch of one. A local file is not read yet."""
-    try:
-        if is_remote(path):
-            with local_copy(path) as local, local.open("rb") as file:
-                array = np.lib.format.read_array(file, allow_pickle=False)
-        else:
-            array = np.lib.format.open_memmap(path, "r")
-    except (ValueError, EOFError) as error:
+    def convert(self, mel: np.ndarray) -> np.ndarray:
+        return convert_mel(mel, self.source, self.spec)
+
+    def _refuse(self, kind: str | None, mel: np.ndarray, name: str) -> None:
+        if kind is None:
+            return
+        # The kinds are named for how they look when taken for natural logs of Slaney bands.
+        source = self.source
+        units = source.log_base, source.power, source.equal_area, source.standardized
+        looks, way_out = KINDS[kind if units == (math.e, 1, True, False) else mel_kind.UNKNOWN]
+        expected = f"{self._format} mels are" if self._format else "This model takes"
         raise Refusal(
-            f"{path} is damaged, pickled or not a .npy file ({error}). Save a plain array of "
-            "floats with numpy.save."
-        ) from None
-    matrix = array[0] if array.ndim == 3 and len(array) == 1 else array
-    require(
-        matrix.ndim == 2 and bands in matrix.shape,
-        f"{path} has shape {array.shape}, but this model takes {bands} bands: (frames, {bands}), "
-        f"({bands}, frames) or (1, {bands}, frames).",
-    )
-    return matrix
-
-
-def square_layout(paths: Sequence[PathLike], bands: int, layout: str | None) -> str | None:
-    """The layout for the square files among `paths`: `layout`, or else that of the others."""
-    if layout:
-        return layout
-    with ThreadPoolExecutor() as pool:  # In a bucket, each is a request to wait for.
-        shapes = dict(zip(paths, pool.map(lambda path: open_matrix(path, bands).shape, paths)))
-    squares = [path for path, shape in shapes.items() if shape == (bands, bands)]
-    layouts = {
-        FRAMES_FIRST if columns == bands else BANDS_FIRST
-        for rows, columns in shapes.values()
-        if rows != columns
-    }
-    if squares and len(layouts) != 1:
-        raise Refusal(
-            f"{squares[0]} is {bands} by {bands}, and no other file settles which axis is time. "
-            f"Pass --mel_layout={FRAMES_FIRST} or --mel_layout={BANDS_FIRST}."
+            f"{name} runs from {mel.min():.3g} to {mel.max():.3g}, and looks like {looks}. "
+            f"{expected} {self.source}. {way_out} If it is this model's own kind after all, pass "
+            f"--mel_format={OWN}."
         )
-    return layouts.pop() if squares else None
-
-
-def open_mel(path: PathLike, spec: MelSpec, layout_if_square: str | None) -> np.ndarray:
-    """(frames, bands). Its values are not yet read, or checked."""
-    matrix = open_matrix(path, spec.bands)
-    square = matrix.shape[0] == matrix.shape[1]
-    bands_first = layout_if_square == BANDS_FIRST if square else matrix.shape[0] == spec.bands
-    return matrix.T if bands_first else matrix

@@ -8,8 +8,9 @@ import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
+from typing import Any
 
-from vocoder_tpu.base.errors import Explained, tell
+from vocoder_tpu.base.errors import Explained, require, tell
 from vocoder_tpu.cli.process import configure_process
 
 INTERRUPTED = 130
@@ -20,6 +21,23 @@ OVERRIDES_HELP = (
 )
 
 
+class Once(argparse.Action):
+    """Stores a flag's value. Left to itself, argparse drops all but the last without a word."""
+
+    def __call__(self, parser: Any, flags: argparse.Namespace, value: Any, _: Any = None) -> None:
+        given = vars(flags).setdefault("given", {})
+        require_once(given, (self.option_strings or [self.dest])[0], value)
+        setattr(flags, self.dest, value)
+
+
+def require_once(given: dict[str, Any], flag: str, value: Any) -> None:
+    way_out = "Put links to both in one folder, and give that." if flag == "--data" else "Give one."
+    require(
+        given.setdefault(flag, value) == value,
+        f"{flag} is given twice, as {given[flag]} and as {value}. {way_out}",
+    )
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="vocoder-tpu", description="Train and use neural vocoders."
@@ -27,13 +45,15 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
-        return commands.add_parser(
+        each = commands.add_parser(
             name, help=summary, description=summary, epilog=epilog, allow_abbrev=False
         )
+        each.register("action", None, Once)
+        return each
 
     train = command("train", "Train a vocoder, or resume its training.", OVERRIDES_HELP)
     prepare = command("prepare", "Turn recordings into a dataset, as train does.", OVERRIDES_HELP)
-    synthesize = command("synthesize", "Turn audio files or .npy mels into DIR/STEM.wav.")
+    synthesize = command("synthesize", "Turn audio files or mels into DIR/STEM.wav.")
     evaluate = command("evaluate", "Resynthesize audio, and write report.json and index.html.")
     import_ = command("import", "Turn another trainer's checkpoint into a model folder.")
     export = command("export", "Write a model in another format.")
@@ -49,7 +69,7 @@ def make_parser() -> argparse.ArgumentParser:
         each.add_argument(
             "--mels",
             metavar="DIR",
-            help="an acoustic model's STEM.npy mels, or 'none' (default: any beside the audio)",
+            help="an acoustic model's mels, or 'none' (default: any beside the audio)",
         )
     train.add_argument("--workdir", metavar="DIR", help="default: $VOCODER_TPU_RUNS/CONFIG-VARIANT")
     cluster = train.add_argument_group("several hosts (a TPU pod needs none of these)")
@@ -63,7 +83,12 @@ def make_parser() -> argparse.ArgumentParser:
         each.add_argument("--output", required=True, metavar="DIR")
     for each in (train, prepare, synthesize):
         each.add_argument(
-            "--mel_layout", choices=["frames_first", "bands_first"], help="of square .npy mels"
+            "--mel_layout", choices=["frames_first", "bands_first"], help="of square mels"
+        )
+        each.add_argument(
+            "--mel_format",
+            metavar="NAME",
+            help="convert mels from this definition, such as log10 or coqui (see docs/mels.md)",
         )
     synthesize.add_argument(
         "inputs", nargs="+", metavar="INPUT", help="a file, or a folder of them"
@@ -89,14 +114,16 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser, overrides, others, words = make_parser(), {}, [], iter(argv)
+    overrides: dict[str, str] = {}
+    others, words = [], iter(argv)
     for word in words:
         if word.startswith("--config.") and argv[0] in ("train", "prepare"):
-            field, has_value, value = word.removeprefix("--config.").partition("=")
-            overrides[field] = value if has_value else next(words, "")
+            flag, has_value, value = word.partition("=")
+            require_once(overrides, flag, value if has_value else next(words, ""))
         else:
             others.append(word)
-    return parser.parse_args(others, argparse.Namespace(overrides=overrides))
+    fields = {flag.removeprefix("--config."): value for flag, value in overrides.items()}
+    return make_parser().parse_args(others, argparse.Namespace(overrides=fields))
 
 
 def import_quickly(module: str) -> ModuleType:
@@ -111,9 +138,9 @@ def import_quickly(module: str) -> ModuleType:
 
 def run(argv: Sequence[str]) -> int:
     """Runs a command, and returns its exit code."""
-    flags = parse(argv)
-    module = {"prepare": "train", "import": "convert", "export": "convert"}.get(flags.command)
     try:
+        flags = parse(argv)
+        module = {"prepare": "train", "import": "convert", "export": "convert"}.get(flags.command)
         configure_process(flags)
         commands = import_quickly(f"{__package__}.{module or flags.command}")
         getattr(commands, f"run_{flags.command}")(flags)

@@ -16,6 +16,7 @@ def run_synthesize(flags: argparse.Namespace) -> None:
         flags.inputs,
         absolute(flags.output),
         flags.mel_layout,
+        flags.mel_format,
         flags.seed,
         flags.temperature,
     )

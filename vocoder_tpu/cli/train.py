@@ -95,7 +95,7 @@ def make_plan(flags: argparse.Namespace, init_from: str | None) -> Plan:
     )
     return Plan(
         task=build_task(config, compute_dtype(config.dtype)),
-        data=DataRequest(config.data, flags.mels, flags.mel_layout),
+        data=DataRequest(config.data, flags.mels, flags.mel_layout, flags.mel_format),
         pretrained=pretrained,
         config=config.to_dict() | {"init_from": init_from},
         **{name: config[name] for name in settings},

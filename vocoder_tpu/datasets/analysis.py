@@ -11,30 +11,28 @@ from pathlib import Path
 import numpy as np
 import tqdm
 
-from vocoder_tpu.audio.files import UnusableAudio
 from vocoder_tpu.audio.mel import MelSpec, log_mel_of_range
 from vocoder_tpu.audio.pitch import track_pitch
+from vocoder_tpu.audio.samples import UnusableAudio
 from vocoder_tpu.audio.slicing import padded_slice
-from vocoder_tpu.base.errors import name_some, require
+from vocoder_tpu.base.errors import tell
 from vocoder_tpu.base.parallel import map_ahead
 from vocoder_tpu.datasets.batch import Batch
-from vocoder_tpu.datasets.paired_mels import PairedMels
+from vocoder_tpu.datasets.paired_mels import Fit, PairedMels, refuse_misfits
 from vocoder_tpu.datasets.source import Recording, Source
-from vocoder_tpu.datasets.store import BLOCK_FRAMES, Index, serialize
+from vocoder_tpu.datasets.store import BLOCK_FRAMES, Entry, serialize
 
 PIECE_FRAMES = 32 * BLOCK_FRAMES
 PITCH_MARGIN_FRAMES = 16
+DECIBELS_PER_NEPER = 8.686
 
 
 @dataclasses.dataclass(frozen=True)
 class Decoded:
     number: int
-    name: str
+    entry: Entry
     samples: Path  # Raw float32.
-    frames: int = 0
-    digest: str = ""
-    unusable: str = ""  # The cause.
-    misaligned: bool = False
+    fit: Fit = dataclasses.field(default_factory=Fit)  # Of its paired mel.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,77 +42,73 @@ class Analysis:
     mels: PairedMels | None
     scratch: Path
 
-    def records(self, source: Source, index: Index) -> Iterator[bytes]:
-        """Yields the records of every usable recording, filling in `index` as it goes."""
+    def records(self, source: Source) -> Iterator[tuple[Entry, list[bytes]]]:
+        """Yields each recording's records, in one piece or more. An unusable one has none."""
         count, recordings = source.recordings()
         pieces = (
             (clip, start)
-            for clip in self.usable(map_ahead(self.decode, enumerate(recordings)), index)
-            for start in range(0, clip.frames, PIECE_FRAMES)
+            for clip in with_fitting_mels(map_ahead(self.decode, enumerate(recordings)), self.spec)
+            for start in range(0, clip.entry.frames or 1, PIECE_FRAMES)
         )
         bar_format = "{l_bar}{bar}| {n:.0f}/{total} recordings [{elapsed}<{remaining}]"
         with tqdm.tqdm(desc="Preparing", total=count, bar_format=bar_format, mininterval=1) as bar:
             for clip, stop, records in map_ahead(self.analyze, pieces):
-                yield from records
-                bar.update(clip.number + stop / clip.frames - bar.n)
-                if stop == clip.frames:
+                yield clip.entry, records
+                bar.update(clip.number + stop / (clip.entry.frames or 1) - bar.n)
+                if stop == clip.entry.frames:
                     clip.samples.unlink()
             bar.update(count - bar.n)
 
-    def usable(self, clips: Iterator[Decoded], index: Index) -> Iterator[Decoded]:
-        misaligned = []
-        for clip in clips:
-            if clip.unusable:
-                index.skipped[clip.name] = clip.unusable
-            elif clip.misaligned:
-                misaligned.append(clip.name)
-            elif not misaligned:
-                index.names.append(clip.name)
-                index.frames.append(clip.frames)
-                index.digests.append(clip.digest)
-                yield clip
-                continue
-            clip.samples.unlink()
-            if len(misaligned) == 10:
-                break
-        require(
-            not misaligned,
-            f"These mels do not line up with their audio: {name_some(misaligned)}. Make them with "
-            f"teacher forcing, from the same audio, as {self.spec}.",
-        )
-
     def decode(self, numbered: tuple[int, Recording]) -> Decoded:
         number, recording = numbered
-        clip = Decoded(number, recording.name, self.scratch / str(number))
+        name, samples = recording.name, self.scratch / str(number)
         try:
-            with clip.samples.open("wb") as file, recording.at_hand() as local:
+            with samples.open("wb") as file, recording.at_hand() as local:
                 size = sum(file.write(block.data) for block in local.decode(self.spec.sample_rate))
                 digest = local.digest()
             if size // 4 < self.spec.hop_length:
                 raise UnusableAudio("it is shorter than one frame")
         except UnusableAudio as cause:
-            return dataclasses.replace(clip, unusable=str(cause))
+            return Decoded(number, Entry(name, unusable=str(cause)), samples)
         if self.mels is None:
-            frames = self.spec.num_frames(size // 4)
-            return dataclasses.replace(clip, frames=frames, digest=digest)
-        return dataclasses.replace(
-            clip,
-            frames=len(self.mels.read(clip.name)),
-            digest=digest + self.mels.files[clip.name].digest(),
-            misaligned=not self.mels.matches(clip.name, np.memmap(clip.samples, np.float32, "r")),
-        )
+            return Decoded(number, Entry(name, self.spec.num_frames(size // 4), digest), samples)
+        fit = self.mels.fit(name, np.memmap(samples, np.float32, "r"))
+        entry = Entry(name, fit.frames, digest + self.mels.files[name].digest())
+        return Decoded(number, entry, samples, fit)
 
     def analyze(self, piece: tuple[Decoded, int]) -> tuple[Decoded, int, list[bytes]]:
         clip, start = piece
-        stop, hop = min(start + PIECE_FRAMES, clip.frames), self.spec.hop_length
+        stop, hop = min(start + PIECE_FRAMES, clip.entry.frames), self.spec.hop_length
+        if clip.entry.unusable:
+            return clip, stop, []
         samples = np.memmap(clip.samples, np.float32, "r")
         if self.mels is None:
             mel, delay = log_mel_of_range(samples, self.spec, start, stop), 0
         else:
-            mel, delay = self.mels.read(clip.name)[start:stop], self.mels.delay
+            mel = self.mels.read(clip.entry.name, start, stop, clip.fit.gain)
+            delay = self.mels.delay
         margin = PITCH_MARGIN_FRAMES
         wide = padded_slice(
             samples, (start - margin) * hop - delay, (stop - start + 2 * margin) * hop
         )
         f0 = track_pitch(wide, self.spec.sample_rate, hop)[margin:-margin] if self.f0 else None
         return clip, stop, serialize(Batch(mel, wide[margin * hop : -margin * hop], f0), self.spec)
+
+
+def with_fitting_mels(clips: Iterator[Decoded], spec: MelSpec) -> Iterator[Decoded]:
+    """Passes clips on until a mel does not fit, and then looks only for more such to name."""
+    misfits: dict[str, Fit] = {}
+    gains = []
+    for clip in clips:
+        if clip.fit.fault:
+            misfits[clip.entry.name] = clip.fit
+        if not misfits:
+            gains += [abs(clip.fit.gain) * DECIBELS_PER_NEPER] if clip.fit.gain else []
+            yield clip
+            continue
+        clip.samples.unlink()
+        if len(misfits) == 10:
+            break
+    refuse_misfits(misfits, spec)
+    if gains:
+        tell(f"Brought {len(gains)} mels to their recordings' level, by up to {max(gains):.1f} dB.")

@@ -11,14 +11,18 @@ import numpy as np
 from etils import epath
 
 from vocoder_tpu.audio.files import local_audio, stream_audio
+from vocoder_tpu.audio.mel_files import MEL_SUFFIXES
 from vocoder_tpu.base.errors import require
 from vocoder_tpu.storage.files import PathLike, absolute, is_remote, list_bucket, local_copy
 
-# The second row cannot be decoded. It is here so that such files are named, and not overlooked.
 AUDIO_SUFFIXES = {
-    *(".aif", ".aifc", ".aiff", ".au", ".caf", ".flac", ".mp3", ".oga", ".ogg", ".opus"),
-    *(".rf64", ".sph", ".w64", ".wav", ".wave"),
-} | {".aac", ".m4a", ".mp4", ".webm", ".wma"}
+    *(".aac", ".aif", ".aifc", ".aiff", ".au", ".caf", ".flac", ".m4a", ".mp3"),
+    *(".mp4", ".oga", ".ogg", ".opus", ".rf64", ".sph", ".w64", ".wav", ".wave", ".webm", ".wma"),
+}
+# Other files that may hold mels. They are not read, but their owner is told so.
+ARRAY_SUFFIXES = {
+    *(".ark", ".h5", ".hdf5", ".mat", ".mel", ".pickle", ".pkl", ".pth", ".safetensors", ".spec"),
+}
 MAX_FILES = 5_000_000
 
 
@@ -81,13 +85,13 @@ def list_disk(root: epath.Path) -> Iterator[tuple[str, str]]:
 class AudioFolder:
     def __init__(self, folder: PathLike) -> None:
         self.label = os.fspath(absolute(folder))
-        found = find_files(folder, AUDIO_SUFFIXES | {".npy"})
-        self.files = [file for file in found if file.path.suffix.lower() != ".npy"]
-        self.mel_files = [file for file in found if file.path.suffix.lower() == ".npy"]
+        found = find_files(folder, AUDIO_SUFFIXES | MEL_SUFFIXES | ARRAY_SUFFIXES)
+        self.files = [file for file in found if file.path.suffix.lower() in AUDIO_SUFFIXES]
+        self.arrays = [file for file in found if file.path.suffix.lower() not in AUDIO_SUFFIXES]
         require(
             self.files,
-            f"{folder} has no audio files. Give --data a folder of WAV, FLAC, MP3 or Ogg files, "
-            "or tfds:NAME.",
+            f"{folder} has no audio files. Give --data a folder of recordings, such as WAV or "
+            "FLAC files, or tfds:NAME.",
         )
 
     def stamp(self) -> list[tuple[str, str]]:

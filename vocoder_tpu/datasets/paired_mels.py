@@ -1,63 +1,98 @@
 """An acoustic model's mels, paired with their recordings and checked to line up with them."""
 
 import dataclasses
-from pathlib import PurePosixPath
+import itertools
 
 import numpy as np
 
-from vocoder_tpu.audio import given_mels
-from vocoder_tpu.audio.files import UnusableAudio, open_audio
+from vocoder_tpu.audio.given_mels import GivenMels
 from vocoder_tpu.audio.mel import MelSpec, log_mel
+from vocoder_tpu.audio.mel_files import open_mel, square_layout
+from vocoder_tpu.audio.samples import UnusableAudio
 from vocoder_tpu.audio.slicing import padded_slice
 from vocoder_tpu.base.errors import Refusal, name_some, require
 from vocoder_tpu.base.parallel import map_ahead
+from vocoder_tpu.datasets.finding_mels import sample_of
 from vocoder_tpu.datasets.folder import FoundFile
+from vocoder_tpu.datasets.paired_kind import COMPARED_FRAMES, advice_on_kind, read_start
 
-COMPARED_FRAMES = 1000
-PROBED_CLIPS = 32
 MAX_LAG = 8  # In half frames. At more than this, the mels no longer look alike at all.
 MIN_LIKENESS = 0.5
-MAX_OFFSET, MAX_LOG_SPREAD = 1.0, 0.35  # Room for a change of level, and for blur.
 CLEARLY_BETTER = 0.85  # As a ratio of unlikeness.
+MAX_LOG_SPREAD = 0.35  # Room for blur.
+# In nepers: 0.5 dB is an acoustic model's own error, and 26 dB is more than normalizing explains.
+LEAST_GAIN, MAX_GAIN = 0.06, 3.0
+OTHER_LENGTH, OTHER_KIND = (
+    "are not as long as their audio",
+    "are of another kind than their audio's",
+)
+MISALIGNED = "do not line up with their audio"
 
 
-def find_mels(recordings: list[FoundFile], mels: list[FoundFile]) -> dict[str, FoundFile]:
-    """For each recording, the STEM.npy at its own place, or else the only one of that name."""
-    by_name = {file.name: file for file in mels}
-    by_stem: dict[str, list[FoundFile]] = {}
-    for file in by_name.values():
-        by_stem.setdefault(file.path.stem, []).append(file)
-    pairs = {}
-    for recording in recordings:
-        in_place = by_name.get(str(PurePosixPath(recording.name).with_suffix(".npy")))
-        candidates = [in_place] if in_place else by_stem.get(recording.path.stem, [])
-        if len(candidates) == 1:
-            pairs[recording.name] = candidates[0]
-    return pairs
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    """How one mel compares with its recording."""
+
+    frames: int = 0
+    gain: float = 0.0  # In nepers, to bring the mel to the recording's level.
+    fault: str = ""
+    detail: str = ""
+
+
+def refuse_misfits(misfits: dict[str, Fit], spec: MelSpec) -> None:
+    for fault in (OTHER_LENGTH, OTHER_KIND, MISALIGNED):
+        names = [name + fit.detail for name, fit in misfits.items() if fit.fault == fault]
+        require(
+            not names,
+            f"These mels {fault}: {name_some(names)}. Make them with teacher forcing, from the "
+            f"same audio, as {spec}.",
+        )
 
 
 @dataclasses.dataclass(frozen=True)
 class PairedMels:
     files: dict[str, FoundFile]  # By the name of the recording.
-    spec: MelSpec
+    given: GivenMels
     layout_if_square: str | None
     lag: int = 0  # How many half frames earlier their frames are centred than the model's.
 
     @property
     def delay(self) -> int:
         """Samples by which audio must be delayed to line up."""
-        return self.lag * (self.spec.hop_length // 2)
+        return self.lag * (self.given.spec.hop_length // 2)
 
-    def read(self, name: str) -> np.ndarray:
-        return given_mels.open_mel(self.files[name].path, self.spec, self.layout_if_square)
+    def open(self, name: str) -> np.ndarray:
+        return open_mel(self.files[name].path, self.given.source.bands, self.layout_if_square)
 
-    def matches(self, name: str, audio: np.ndarray) -> bool:
-        """Whether the mel is of this audio, with no other lag clearly better than the corpus's."""
-        unlikeness = unlikeness_by_lag(self.read(name), audio, self.spec)
-        if not unlikeness:
-            return True
-        far = min(value for lag, value in unlikeness.items() if abs(lag - self.lag) > 1)
-        return unlikeness[self.lag] < min(1 - MIN_LIKENESS, far / CLEARLY_BETTER)
+    def read(self, name: str, start: int, stop: int, gain: float = 0.0) -> np.ndarray:
+        """Those frames, in the model's definition."""
+        spec, mel = self.given.spec, self.given.convert(self.open(name)[start:stop])
+        if gain:
+            louder = spec.from_log_magnitude(spec.to_log_magnitude(mel.astype(np.float32)) + gain)
+            mel = np.where(mel > spec.band_floors + 1e-2, louder, mel)  # Silence stays silent.
+        return np.maximum(mel, spec.band_floors, dtype=np.float32)
+
+    def checked_length(self, name: str) -> int:
+        mel = self.open(name)
+        self.given.check_range(mel, str(self.files[name].path))
+        return len(mel)
+
+    def fit(self, name: str, audio: np.ndarray) -> Fit:
+        spec, frames = self.given.spec, self.checked_length(name)
+        extra = frames - spec.num_frames(len(audio))
+        if abs(extra) > 1:
+            return Fit(frames, fault=OTHER_LENGTH, detail=f" ({extra:+} frames)")
+        mel = self.read(name, 0, COMPARED_FRAMES)
+        given, own = log_magnitudes(mel, audio, spec, self.delay)
+        gain = level_gap(given, own, spec)
+        if unlikeness := unlikeness_by_lag(mel, audio, spec):
+            far = min(value for lag, value in unlikeness.items() if abs(lag - self.lag) > 1)
+            if not unlikeness[self.lag] < min(1 - MIN_LIKENESS, far / CLEARLY_BETTER):
+                return Fit(frames, fault=MISALIGNED)
+            # With more room than the corpus as a whole gets, since one clip says less.
+            if abs(gain) > MAX_GAIN or abs(log_spread(given, own)) > 1.7 * MAX_LOG_SPREAD:
+                return Fit(frames, fault=OTHER_KIND)
+        return Fit(frames, gain if abs(gain) > LEAST_GAIN else 0.0)
 
 
 def unlikeness_by_lag(mel: np.ndarray, audio: np.ndarray, spec: MelSpec) -> dict[int, float]:
@@ -71,7 +106,7 @@ def unlikeness_by_lag(mel: np.ndarray, audio: np.ndarray, spec: MelSpec) -> dict
     fine = log_mel(padded_slice(audio, start, (frames + MAX_LAG + 1) * spec.hop_length), fine_spec)
     # An odd hop is a little more than two halves.
     places = np.round(np.arange(frames) * spec.hop_length / half_hop).astype(int)[2:-2] + MAX_LAG
-    given = np.asarray(mel[2 : frames - 2], np.float32)
+    given, fine = spec.to_log_magnitude(mel[2 : frames - 2]), spec.to_log_magnitude(fine)
     if fine[places].mean(axis=1).std() < 0.3:
         return {}
 
@@ -83,89 +118,107 @@ def unlikeness_by_lag(mel: np.ndarray, audio: np.ndarray, spec: MelSpec) -> dict
     return {lag: 1 - float(np.vdot(given, unit(fine[places - lag]))) for lag in lags}
 
 
-def mismatch(mel: np.ndarray, audio: np.ndarray, spec: MelSpec) -> np.ndarray:
-    """Against the audio's own mel: the offset, the log ratio of spreads, and the shift in bands."""
-    own = log_mel(audio, spec)[: min(len(mel), COMPARED_FRAMES)]
-    given = np.asarray(mel[: len(own)], np.float32)
-    # Less their loudness, so that a band's best match is the one at its own frequency.
-    shapes = [x - x.mean(axis=1, keepdims=True) for x in (given, own)]
-    likeness = np.nan_to_num(
-        np.corrcoef(np.hstack(shapes), rowvar=False)[: spec.bands, spec.bands :]
-    )
-    shift = np.median(np.abs(likeness.argmax(axis=1) - np.arange(spec.bands)))
-    return np.array([given.mean() - own.mean(), np.log(given.std() / own.std() + 1e-9), shift])
+def log_magnitudes(
+    mel: np.ndarray, audio: np.ndarray, spec: MelSpec, delay: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those of a given mel, and those of the same frames of the audio's own."""
+    own = log_mel(padded_slice(audio, -delay, len(mel) * spec.hop_length), spec)[: len(mel)]
+    return spec.to_log_magnitude(mel), spec.to_log_magnitude(own)
+
+
+def level_gap(given: np.ndarray, own: np.ndarray, spec: MelSpec) -> float:
+    """How much louder the audio is, away from the floor and from the frames that blur it."""
+    audible = np.minimum(given, own) > spec.to_log_magnitude(spec.band_floors) + 0.5
+    inner = audible & np.roll(audible, 2, axis=0) & np.roll(audible, -2, axis=0)
+    return float((own - given)[inner].mean()) if inner.any() else 0.0
+
+
+def log_spread(given: np.ndarray, own: np.ndarray) -> float:
+    return float(np.log(given.std() / own.std() + 1e-9))
+
+
+def band_shift(given: np.ndarray, own: np.ndarray) -> float:
+    """How many bands away a band's best match lies."""
+    # Less their loudness, so that the best match is the band at the same frequency.
+    shapes, bands = [x - x.mean(axis=1, keepdims=True) for x in (given, own)], own.shape[1]
+    likeness = np.nan_to_num(np.corrcoef(np.hstack(shapes), rowvar=False)[:bands, bands:])
+    return float(np.median(np.abs(likeness.argmax(axis=1) - np.arange(bands))))
 
 
 def pair_mels(
-    recordings: list[FoundFile], files: dict[str, FoundFile], spec: MelSpec, layout: str | None
+    recordings: list[FoundFile],
+    files: dict[str, FoundFile],
+    spec: MelSpec,
+    layout: str | None,
+    mel_format: str | None,
 ) -> PairedMels:
-    """Checks every mel's length, and finds from a sample how the acoustic model padded."""
-    try:
-        layout = given_mels.square_layout([f.path for f in files.values()], spec.bands, layout)
-    except Refusal as refusal:
-        raise Refusal(f"{refusal} If these files are not mels, pass --mels=none.") from None
-    paired = PairedMels(files, spec, layout)
+    """Checks the kind of a sample of the mels, and finds from it how the acoustic model padded."""
 
-    def own_frames(recording: FoundFile) -> int:
+    def is_usable(recording: FoundFile) -> bool:
         try:
-            with open_audio(recording.path) as sound:
-                return spec.num_frames(round(sound.frames * spec.sample_rate / sound.samplerate))
+            return read_start(recording, spec)[1] >= spec.hop_length
         except UnusableAudio:
-            return 0  # It will be skipped and named.
+            return False  # It will be skipped and named.
 
-    usable = {r: n for r, n in zip(recordings, map_ahead(own_frames, recordings)) if n}
-    missing = [recording.name for recording in usable if recording.name not in files]
+    unpaired = (r.name for r in recordings if r.name not in files and is_usable(r))
+    missing = list(itertools.islice(unpaired, 10))
     require(
         not missing,
-        f"Some recordings have a mel in STEM.npy, but these do not: {name_some(missing)}. Add "
-        "theirs, or pass --mels=none to train on mels made from the audio.",
+        f"Some recordings have a mel, but these do not: {name_some(missing)}. Add theirs, or pass "
+        "--mels=none to train on mels made from the audio.",
     )
+    given = GivenMels(spec, mel_format)
+    try:
+        layout = square_layout([file.path for file in files.values()], given.source.bands, layout)
+    except Refusal as refusal:
+        raise Refusal(f"{refusal} If these files are not mels, pass --mels=none.") from None
+    paired = PairedMels(files, given, layout)
+    sample = sample_of([recording for recording in recordings if recording.name in files])
+    try:
+        return dataclasses.replace(paired, lag=find_lag(paired, sample))
+    except Refusal as refusal:
+        pairs = [(recording, paired.open(recording.name)) for recording in sample[:4]]
+        raise Refusal(f"{refusal}{advice_on_kind(pairs, given)}") from None
 
-    def extra_frames(recording: FoundFile) -> tuple[str, int]:
-        name = recording.name
-        mel = given_mels.check_mel(paired.read(name), spec, str(files[name].path))
-        return name, len(mel) - usable[recording]
 
-    extra = dict(map_ahead(extra_frames, usable))
-    wrong = [f"{name} ({count:+} frames)" for name, count in extra.items() if abs(count) > 1]
-    require(
-        not wrong,
-        f"These mels are not as long as their audio: {name_some(wrong)}. Make them with teacher "
-        f"forcing, from the same audio, as {spec}.",
-    )
+def find_lag(paired: PairedMels, sample: list[FoundFile]) -> int:
+    """Refuses mels that are, as a whole, of another length or kind."""
+    spec = paired.given.spec
 
-    def probe(recording: FoundFile) -> tuple[dict[int, float], np.ndarray] | None:
+    def probe(recording: FoundFile) -> tuple[str, int, dict[int, float], list[float]] | None:
         try:
-            mel, audio = paired.read(recording.name), read_start(recording, spec)
+            audio, samples = read_start(recording, spec)
         except UnusableAudio:
             return None
-        unlikeness = unlikeness_by_lag(mel, audio, spec)
-        return (unlikeness, mismatch(mel, audio, spec)) if unlikeness else None
+        extra = paired.checked_length(recording.name) - spec.num_frames(samples)
+        mel = paired.read(recording.name, 0, COMPARED_FRAMES)
+        if not (unlikeness := unlikeness_by_lag(mel, audio, spec)):
+            return recording.name, extra, {}, []
+        given, own = log_magnitudes(mel, audio, spec)
+        gaps = [level_gap(given, own, spec), log_spread(given, own), band_shift(given, own)]
+        return recording.name, extra, unlikeness, gaps
 
-    sample = list(usable)[:: len(usable) // PROBED_CLIPS + 1]
     probed = [found for found in map_ahead(probe, sample) if found]
-    scores = [unlikeness for unlikeness, _ in probed]
-    offset, spread, shift = np.median([found for _, found in probed] or [np.zeros(3)], axis=0)
+    if not probed:
+        return 0
+    names, extras, scores, gaps = zip(*probed)
+    wrong = {name: extra for name, extra in zip(names, extras) if abs(extra) > 1}
+    refuse_misfits(
+        {name: Fit(fault=OTHER_LENGTH, detail=f" ({n:+} frames)") for name, n in wrong.items()},
+        spec,
+    )
+    gain, spread, shift = np.median([*filter(None, gaps)] or [np.zeros(3)], axis=0)
     require(
-        abs(offset) < MAX_OFFSET and abs(spread) < MAX_LOG_SPREAD and shift <= 1,
-        f"These mels are of another kind than the audio's own: {offset:+.1f} higher, "
+        abs(gain) < MAX_GAIN and abs(spread) < MAX_LOG_SPREAD and shift <= 1,
+        f"These mels are of another kind than the audio's own: {-gain:+.1f} higher, "
         f"{np.exp(spread):.2f} times as spread, and {shift:g} bands off. This model takes {spec}.",
     )
     # One frame more is what centred padding gives, and centring is half a frame of lag.
-    lag = int(np.median([*extra.values()] or [0]))
+    lag = int(np.median(extras))
     lag = min(lag, 0) if spec.centered else max(lag, 0)
-    if scores:
-        totals = {each: sum(found[each] for found in scores) for each in scores[0]}
+    if scored := [*filter(None, scores)]:
+        totals = {each: sum(found[each] for found in scored) for each in scored[0]}
         best = min(totals, key=totals.__getitem__)
         # Each clip is later held to the lag, so one that is further off is refused there.
         lag = best if abs(best) <= 1 and totals[best] < CLEARLY_BETTER * totals[lag] else lag
-    return dataclasses.replace(paired, lag=lag)
-
-
-def read_start(recording: FoundFile, spec: MelSpec) -> np.ndarray:
-    blocks, wanted = [], (COMPARED_FRAMES + MAX_LAG) * spec.hop_length
-    for block in recording.decode(spec.sample_rate):
-        blocks.append(block)
-        if sum(map(len, blocks)) >= wanted:
-            break
-    return np.concatenate(blocks)
+    return lag

@@ -13,25 +13,28 @@ import threadpoolctl
 from etils import epath
 
 from vocoder_tpu.audio.mel import MelSpec
+from vocoder_tpu.audio.mel_formats import convertible_format
 from vocoder_tpu.base.errors import name_some, require, tell
 from vocoder_tpu.datasets import store, tfds_speech
 from vocoder_tpu.datasets.analysis import Analysis
-from vocoder_tpu.datasets.folder import AudioFolder, FoundFile, find_files
-from vocoder_tpu.datasets.paired_mels import find_mels, pair_mels
+from vocoder_tpu.datasets.audit import has_all_its_audio, is_audited, mark_audited
+from vocoder_tpu.datasets.finding_mels import NO_MELS, find_mels
+from vocoder_tpu.datasets.folder import AudioFolder
+from vocoder_tpu.datasets.paired_mels import PairedMels, pair_mels
 from vocoder_tpu.datasets.source import TFDS_PREFIX, Source
 from vocoder_tpu.storage.caches import cache_folder
 from vocoder_tpu.storage.files import absolute, is_remote, write_whole
 from vocoder_tpu.storage.locks import exclusively
 
-NO_MELS = "none"
 VERSION_1_MEL_FIELDS = 8
 
 
 @dataclasses.dataclass(frozen=True)
 class DataRequest:
     data: str  # A folder of audio, or tfds:NAME.
-    mels: str | None = None  # A folder of STEM.npy, or "none". By default, any beside the audio.
+    mels: str | None = None  # A folder of mels, or "none". By default, any beside the audio.
     mel_layout: str | None = None
+    mel_format: str | None = None
 
 
 def prepare(request: DataRequest, spec: MelSpec, f0: bool) -> store.Corpus:
@@ -47,25 +50,42 @@ def prepare(request: DataRequest, spec: MelSpec, f0: bool) -> store.Corpus:
         source, mel_files = tfds_speech.TfdsSpeech(request.data, data_dir, local_dir), {}
     else:
         source = AudioFolder(request.data)
-        mel_files = given_mel_files(source, request)
+        mel_files = find_mels(source, request.mels, convertible_format(request.mel_format, spec))
     mel_stamps = [(name, str(file.path), file.stamp) for name, file in mel_files.items()]
     made_from = [source.label, source.stamp(), mel_stamps, request.mel_layout, mel_key(spec), f0]
+    made_from += [request.mel_format] if request.mel_format else []
     stem = re.sub("[^a-z0-9]+", "_", source.label.rpartition("/")[2].lower())[:32].strip("_")
     place = Path("_".join(filter(None, ["vocoder", stem, digest(made_from)])), store.TFDS_VERSION)
     folder = local_dir / place
 
+    def paired() -> PairedMels | None:
+        if not (mel_files and isinstance(source, AudioFolder)):
+            return None
+        return pair_mels(source.files, mel_files, spec, request.mel_layout, request.mel_format)
+
+    def is_usable() -> bool:
+        if not (folder / store.INDEX_FILE).exists():
+            return False
+        if not store.is_whole(folder, spec):
+            tell(f"The prepared corpus in {folder} is damaged.")
+            return False
+        return has_all_its_audio(store.Corpus(folder, spec), source, paired)
+
+    copy, built = data_dir / place, False
     # One lock for each source, since different settings would share a download.
     lock = local_dir / f".vocoder_{digest(source.label)}.lock"
-    if not (folder / store.INDEX_FILE).exists():
+    ready = store.is_checked(folder) and is_audited(folder)
+    # In a folder that cannot be written, no lock can be taken, and none is needed.
+    if not (ready or (not os.access(local_dir, os.W_OK) and is_usable())):
         with exclusively(lock, lambda: tell(f"Waiting for another job to prepare {source.label}.")):
-            if (folder / store.INDEX_FILE).exists():
-                pass
-            elif (data_dir / place / store.INDEX_FILE).exists():
-                copy_dataset(data_dir / place, epath.Path(empty_folder(folder)))
-            else:
-                build(source, mel_files, request, spec, f0, empty_folder(folder))
-    if not (data_dir / place / store.INDEX_FILE).exists():
-        copy_dataset(epath.Path(folder), data_dir / place)
+            usable = is_usable()
+            if not usable and is_remote(copy) and (copy / store.INDEX_FILE).exists():
+                copy_dataset(copy, epath.Path(empty_folder(folder)))
+                usable = is_usable()
+            if built := not usable:
+                build(source, paired(), spec, f0, folder)
+    if is_remote(copy) and (built or not (is_audited(copy) and (copy / store.INDEX_FILE).exists())):
+        copy_dataset(epath.Path(folder), copy)
     corpus = store.Corpus(folder, spec)
     summarize(source.label, corpus)
     return corpus
@@ -97,17 +117,6 @@ def corpus_identity(corpus: store.Corpus) -> dict[str, object]:
     return {"recordings": len(index.names), "content": digest([index.names, index.digests])}
 
 
-def given_mel_files(source: AudioFolder, request: DataRequest) -> dict[str, FoundFile]:
-    if request.mels == NO_MELS:
-        return {}
-    found = find_files(request.mels, {".npy"}) if request.mels else source.mel_files
-    files = find_mels(source.files, found)
-    require(files or not request.mels, f"{request.mels} has no STEM.npy for any recording.")
-    if files:
-        tell(f"Using the mels in {request.mels or request.data}, not those of the audio.")
-    return files
-
-
 def empty_folder(folder: Path) -> Path:
     """Clears away whatever a killed job left."""
     shutil.rmtree(folder, ignore_errors=True)
@@ -119,36 +128,33 @@ def copy_dataset(origin: epath.Path, destination: epath.Path) -> None:
     """Index last. Two hosts may upload at once: their files hold the same records."""
     tell(f"Copying the prepared corpus to {destination}.")
     for path in origin.iterdir():
-        if path.name != store.INDEX_FILE:
+        if path.name not in (store.INDEX_FILE, store.CHECKED_FILE):
             path.copy(destination / path.name, overwrite=True)
     write_whole(destination / store.INDEX_FILE, (origin / store.INDEX_FILE).read_bytes())
 
 
-def build(
-    source: Source,
-    mel_files: dict[str, FoundFile],
-    request: DataRequest,
-    spec: MelSpec,
-    f0: bool,
-    folder: Path,
-) -> None:
-    index, mels = store.Index(), None
+def build(source: Source, mels: PairedMels | None, spec: MelSpec, f0: bool, folder: Path) -> None:
+    if mels and mels.delay:
+        whose = "These mels come from a centred STFT, and the model's do not"
+        whose = (
+            whose if mels.delay > 0 else "The model's mels come from a centred STFT, unlike these"
+        )
+        tell(f"{whose}. Shifting the audio by {mels.delay:+} samples to match.")
+    empty_folder(folder)
     try:
         # Each thread has a core of its own, so BLAS must not start more.
         with threadpoolctl.threadpool_limits(1), tempfile.TemporaryDirectory(dir=folder) as scratch:
-            if mel_files and isinstance(source, AudioFolder):
-                mels = pair_mels(source.files, mel_files, spec, request.mel_layout)
-                if mels.delay:
-                    tell(f"These mels are padded otherwise. Shifting audio {mels.delay:+} samples.")
-            records = Analysis(spec, f0, mels, Path(scratch)).records(source, index)
-            store.write_dataset(folder, records, spec, f0)
+            records = Analysis(spec, f0, mels, Path(scratch)).records(source)
+            index = store.write_dataset(folder, records, spec, f0)
         causes = [f"{name} ({cause})" for name, cause in index.skipped.items()]
         require(
             sum(index.frames) > 1,
             f"{source.label} has no usable audio{': ' if causes else ''}{name_some(causes)}. Give "
-            "--data a folder of WAV, FLAC, MP3 or Ogg recordings.",
+            "--data a folder of recordings, such as WAV or FLAC files.",
         )
+        mark_audited(folder)
         store.write_index(folder, index)
+        store.mark_checked(folder)
     except BaseException:
         shutil.rmtree(folder.parent, ignore_errors=True)
         raise

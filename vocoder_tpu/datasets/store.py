@@ -4,9 +4,10 @@ Each clip is stored as consecutive blocks, so reading a slice costs the same in 
 any corpus, and one dataset serves every segment length.
 """
 
+import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,13 @@ from vocoder_tpu.base.arrays import ceil_div
 from vocoder_tpu.base.errors import Unavailable
 from vocoder_tpu.datasets.batch import Batch
 from vocoder_tpu.datasets.offline_tfds import tf, tfds
+from vocoder_tpu.storage.files import write_whole
 from vocoder_tpu.storage.versioned import read_json, write_json
 
 FORMAT_VERSION = 1
 TFDS_VERSION = f"{FORMAT_VERSION}.0.0"
 INDEX_FILE = "corpus.json"  # Written last: a dataset without it is unfinished.
+CHECKED_FILE = "checked.txt"  # The size and time of each file, when it was last known whole.
 BLOCK_FRAMES = 32
 SHARD_BLOCKS = 2**16
 
@@ -34,6 +37,26 @@ class Index:
     frames: list[int] = dataclasses.field(default_factory=list)
     digests: list[str] = dataclasses.field(default_factory=list)
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)  # Name, and why.
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """What the index says of one recording."""
+
+    name: str
+    frames: int = 0
+    digest: str = ""
+    unusable: str = ""  # The cause, if it was skipped.
+
+
+def index_of(entries: Sequence[Entry]) -> Index:
+    kept = [entry for entry in entries if not entry.unusable]
+    return Index(
+        names=[entry.name for entry in kept],
+        frames=[entry.frames for entry in kept],
+        digests=[entry.digest for entry in kept],
+        skipped={entry.name: entry.unusable for entry in entries if entry.unusable},
+    )
 
 
 def serialize(frames: Batch, spec: MelSpec) -> list[bytes]:
@@ -53,9 +76,25 @@ def serialize(frames: Batch, spec: MelSpec) -> list[bytes]:
     return records
 
 
-def write_dataset(folder: Path, records: Iterable[bytes], spec: MelSpec, f0: bool) -> None:
-    """Writes the shards in order, once. TFDS's own writer would sort them all in memory."""
-    name, records = folder.parent.name, iter(records)
+def write_dataset(
+    folder: Path, pieces: Iterable[tuple[Entry, list[bytes]]], spec: MelSpec, f0: bool
+) -> Index:
+    """Writes each recording's pieces in turn, and returns the index that goes with them."""
+    entries: list[Entry] = []
+
+    def records() -> Iterator[bytes]:
+        for entry, blocks in pieces:
+            if not entries or entry is not entries[-1]:
+                entries.append(entry)
+            yield from blocks
+
+    write_shards(folder, records(), spec, f0)
+    return index_of(entries)
+
+
+def write_shards(folder: Path, records: Iterator[bytes], spec: MelSpec, f0: bool) -> None:
+    """In order, and once. TFDS's own writer would sort them all in memory."""
+    name = folder.parent.name
     lengths: list[int] = []
     for first in records:
         writer = ArrayRecordWriter(f"{folder}/{len(lengths)}", "group_size:1,uncompressed")
@@ -120,14 +159,27 @@ class Corpus:
             "train", deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES
         )
 
+    def _example(self, block: int) -> Any:
+        try:
+            return tf.train.Example.FromString(self._records[block])
+        except Exception as error:  # ArrayRecord, TFDS and protobuf each fail in their own ways.
+            with contextlib.suppress(OSError):
+                (self.folder / CHECKED_FILE).unlink()
+            raise Unavailable(
+                f"The prepared corpus in {self.folder} is damaged ({error}). Run the same command "
+                "again, and it will be prepared anew."
+            ) from None
+
+    def read_every_block(self) -> None:
+        """ArrayRecord checks each against its hash."""
+        for block in range(ceil_div(np.array(self.index.frames), BLOCK_FRAMES).sum()):
+            self._example(block)
+
     def read(self, span: Span, start: int, frames: int, context: int = 0) -> Batch:
         """One example, from frame `start` of the span's clip. Beyond the span is silence."""
         low, high = max(start - context, span.start), min(start + frames + context, span.stop)
         blocks = range(low // BLOCK_FRAMES, (high - 1) // BLOCK_FRAMES + 1)
-        examples = [
-            tf.train.Example.FromString(self._records[self._first_blocks[span.clip] + block])
-            for block in blocks
-        ]
+        examples = [self._example(self._first_blocks[span.clip] + block) for block in blocks]
 
         def cut(name: str, first: int, count: int, fill: float) -> np.ndarray:
             content = b"".join(each.features.feature[name].bytes_list.value[0] for each in examples)
@@ -143,3 +195,29 @@ class Corpus:
 
     def read_span(self, span: Span) -> Batch:
         return self.read(span, span.start, span.stop - span.start)
+
+
+def file_stamps(folder: Path) -> str:
+    files = sorted([*folder.glob("*.array_record-*"), *folder.glob("*.json")])
+    return "".join(f"{f.name} {f.stat().st_size} {f.stat().st_mtime_ns}\n" for f in files)
+
+
+def mark_checked(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # A corpus that is read-only is then checked every time.
+        write_whole(folder / CHECKED_FILE, file_stamps(folder).encode())
+
+
+def is_checked(folder: Path) -> bool:
+    checked = folder / CHECKED_FILE
+    return checked.exists() and checked.read_bytes() == file_stamps(folder).encode()
+
+
+def is_whole(folder: Path, spec: MelSpec) -> bool:
+    """Reads all of a corpus, unless its files are as they were when that was last done."""
+    if not is_checked(folder):
+        try:
+            Corpus(folder, spec).read_every_block()
+        except Exception:  # As above, and TFDS's metadata may be what is damaged.
+            return False
+        mark_checked(folder)
+    return True

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from vocoder_tpu.audio.files import check_samples, resample
+from vocoder_tpu.audio.samples import resample, to_mono
 from vocoder_tpu.base.errors import Refusal, Unavailable, require, tell
 from vocoder_tpu.datasets.offline_tfds import tfds
 from vocoder_tpu.datasets.source import TFDS_PREFIX
@@ -31,8 +31,7 @@ class Utterance:
         if self.samples.dtype.kind == "i":
             # TFDS stores 16-bit samples unscaled, whatever the dtype, and deeper ones as 32-bit.
             audio /= 2**15 if np.abs(audio).max(initial=0) <= 2**15 else 2**31
-        mono = audio.mean(axis=1) if audio.ndim == 2 else audio
-        yield resample(check_samples(mono), self.sample_rate, sample_rate)
+        yield resample(to_mono(audio), self.sample_rate, sample_rate)
 
     def digest(self) -> str:
         return hashlib.sha1(self.samples.tobytes()).hexdigest()

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from vocoder_tpu.audio.files import UnusableAudio
+from vocoder_tpu.audio.samples import UnusableAudio
 from vocoder_tpu.base.errors import tell
+from vocoder_tpu.datasets.finding_mels import NO_MELS
 from vocoder_tpu.datasets.folder import AudioFolder
 from vocoder_tpu.datasets.source import TFDS_PREFIX, Recording
 from vocoder_tpu.models.base import VocoderModel
@@ -25,7 +26,8 @@ def evaluation_clips(data: str, model: VocoderModel, held_out: bool) -> Clips:
 
     if "@" in data and not held_out:
         return decode_all(TfdsSpeech(data, *data_folders()).recordings()[1], rate)
-    corpus = prepare(DataRequest(data), model.mel_spec, f0="f0" in model.controls)
+    # Evaluation resynthesizes audio, so mels beside it play no part.
+    corpus = prepare(DataRequest(data, mels=NO_MELS), model.mel_spec, f0="f0" in model.controls)
     spans = split_corpus(corpus)[1]
     return ((corpus.index.names[span.clip], corpus.read_span(span).audio) for span in spans)
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from vocoder_tpu.audio.files import resample
 from vocoder_tpu.audio.mel import MelSpec, mel_filters
+from vocoder_tpu.audio.samples import resample
 from vocoder_tpu.audio.stft import hann, split_frames
 
 RATE = 16_000

@@ -83,7 +83,7 @@ def _resynthesize(vocoder: Vocoder, name: str, audio: np.ndarray) -> tuple[np.nd
     """The vocoder's version of `audio`, and the seconds of it that were made per second."""
     mel = vocoder.mel(audio, vocoder.sample_rate)
     start = time.perf_counter()
-    generated = vocoder(mel, seed=0)
+    generated = vocoder(mel, seed=0, mel_format="own")
     elapsed = time.perf_counter() - start
     if not np.isfinite(generated).all():
         # Leaving such clips out would flatter the model.

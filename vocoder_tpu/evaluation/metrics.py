@@ -9,8 +9,8 @@ import warnings
 import numpy as np
 import pystoi
 
-from vocoder_tpu.audio.files import resample
 from vocoder_tpu.audio.pitch import track_pitch
+from vocoder_tpu.audio.samples import resample
 from vocoder_tpu.audio.stft import magnitudes
 from vocoder_tpu.base.errors import import_extra
 from vocoder_tpu.evaluation.dnsmos import dnsmos

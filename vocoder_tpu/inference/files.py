@@ -1,17 +1,29 @@
 """Synthesizing many files into a folder."""
 
+import os
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tqdm
 from etils import epath
 
-from vocoder_tpu.audio import given_mels
-from vocoder_tpu.audio.files import UnusableAudio, read_audio, write_wav
+from vocoder_tpu.audio.files import read_audio, write_wav
+from vocoder_tpu.audio.given_mels import GivenMels
+from vocoder_tpu.audio.mel_files import (
+    MEL_SUFFIXES,
+    is_mel_file,
+    open_mel,
+    square_layout,
+    why_no_mel,
+)
+from vocoder_tpu.audio.mel_formats import OWN
+from vocoder_tpu.audio.samples import UnusableAudio
 from vocoder_tpu.base.errors import name_some, require, tell
 from vocoder_tpu.datasets.folder import AUDIO_SUFFIXES, find_files
 from vocoder_tpu.inference.vocoder import Vocoder
 from vocoder_tpu.storage.files import absolute
+
+MAX_NAME_BYTES = 255
 
 
 def synthesize_files(
@@ -19,18 +31,19 @@ def synthesize_files(
     inputs: Sequence[str],
     output: epath.Path,
     mel_layout: str | None = None,
+    mel_format: str | None = None,
     seed: int = 0,
     temperature: float | None = None,
 ) -> None:
     """Writes OUTPUT/STEM.wav for each input. Every mel is checked before anything is written."""
-    targets = name_outputs(list_inputs(inputs), output)
-    spec = vocoder.mel_spec
-    mel_files = [path for path in targets if path.suffix.lower() == ".npy"]
-    layout = given_mels.square_layout(mel_files, spec.bands, mel_layout)
-    for path in mel_files:
-        given_mels.check_mel(given_mels.open_mel(path, spec, layout), spec, str(path))
+    given = GivenMels(vocoder.mel_spec, mel_format)
+    paths, skipped = list_inputs(inputs, given.source.bands)
+    targets = name_outputs(paths, output)
+    mel_paths = [path for path in targets if is_mel_file(path)]
+    layout = square_layout(mel_paths, given.source.bands, mel_layout)
+    for path in mel_paths:
+        given.check(open_mel(path, given.source.bands, layout), str(path))
     read: list[epath.Path] = []
-    skipped: list[str] = []
 
     def mels() -> Iterator[np.ndarray]:
         # A batch lasts as long as its longest clip, and a file's size is a fair guide to that.
@@ -38,15 +51,18 @@ def synthesize_files(
             sorted(targets, key=lambda p: p.stat().length), "Synthesizing", unit="file", delay=1
         ):
             try:
-                is_mel = path.suffix.lower() == ".npy"
-                mel = given_mels.open_mel(path, spec, layout) if is_mel else mel_of(path, vocoder)
+                if is_mel_file(path):
+                    mel = given.convert(open_mel(path, given.source.bands, layout))
+                else:
+                    mel = mel_of(path, vocoder)
             except UnusableAudio as cause:
                 skipped.append(f"{path} ({cause})")
             else:
                 read.append(path)
                 yield mel
 
-    for number, audio in enumerate(vocoder.many(mels(), seed, temperature=temperature)):
+    outputs = vocoder.many(mels(), seed, temperature=temperature, mel_format=OWN)
+    for number, audio in enumerate(outputs):
         write_wav(targets[read[number]], audio, vocoder.sample_rate)
     require(read, f"No input is usable: {name_some(skipped)}.")
     for name_and_cause in skipped:
@@ -61,34 +77,40 @@ def mel_of(path: epath.Path, vocoder: Vocoder) -> np.ndarray:
     return mel
 
 
-def list_inputs(inputs: Sequence[str]) -> list[epath.Path]:
-    """Each file once. A link keeps its own name."""
+def list_inputs(inputs: Sequence[str], bands: int) -> tuple[list[epath.Path], list[str]]:
+    """Each file once, a link under its own name; and a folder's arrays that are no mels."""
     paths: dict[epath.Path, epath.Path] = {}
+    skipped = []
     for given in map(epath.Path, inputs):
         require(given.exists(), f"{given} does not exist.")
         found = (
-            [f.path for f in find_files(given, AUDIO_SUFFIXES | {".npy"})]
+            [f.path for f in find_files(given, AUDIO_SUFFIXES | MEL_SUFFIXES)]
             if given.is_dir()
             else [given]
         )
-        require(found, f"{given} has no audio or .npy files.")
+        require(found, f"{given} has no audio or mel files.")
+        beside_audio = not all(map(is_mel_file, found))
         for path in found:
-            paths.setdefault(absolute(path), path)
-    return list(paths.values())
+            if beside_audio and is_mel_file(path) and why_no_mel(path, bands):
+                skipped.append(f"{path} (it is not a mel of {bands} bands)")
+            else:
+                paths.setdefault(absolute(path), path)
+    return list(paths.values()), skipped
 
 
 def name_outputs(inputs: list[epath.Path], output: epath.Path) -> dict[epath.Path, epath.Path]:
     """STEM.wav, or STEM-2.wav and so on for later inputs with the same stem."""
     require(not output.exists() or output.is_dir(), f"--output is a file, {output}. Give a folder.")
     # Compared without case, as some disks do.
-    stems = {path.stem.casefold() for path in inputs}
+    stems = {fitted(path.stem).casefold() for path in inputs}
     copies: dict[str, int] = {}
     targets = {}
     for path in inputs:
-        stem, key = path.stem, path.stem.casefold()
+        stem = fitted(path.stem)
+        key = stem.casefold()
         while key in copies and stem.casefold() in stems:
             copies[key] += 1
-            stem = f"{path.stem}-{copies[key]}"
+            stem = fitted(path.stem, f"-{copies[key]}")
         if copies.setdefault(key, 1) > 1:
             stems.add(stem.casefold())
             tell(f"{path} shares its stem with another input, so it becomes {stem}.wav.")
@@ -99,3 +121,10 @@ def name_outputs(inputs: list[epath.Path], output: epath.Path) -> dict[epath.Pat
         not clashes, f"That would overwrite the input {name_some(clashes)}. Use another --output."
     )
     return targets
+
+
+def fitted(stem: str, number: str = "") -> str:
+    """`stem + number`, with the stem cut if the name would be too long for a disk."""
+    while len(os.fsencode(f"{stem}{number}.wav")) > MAX_NAME_BYTES:
+        stem = stem[:-1]
+    return stem + number

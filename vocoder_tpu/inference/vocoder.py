@@ -2,20 +2,22 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vocoder_tpu.audio.files import UnusableAudio, check_samples, resample
-from vocoder_tpu.audio.given_mels import check_mel
 from vocoder_tpu.audio.mel import log_mel_in_pieces
+from vocoder_tpu.audio.samples import UnusableAudio, resample, to_mono
 from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.errors import Refusal, require
+from vocoder_tpu.inference.arguments import MelArguments, as_numpy, f0_curve
+from vocoder_tpu.inference.forks import require_unforked
 from vocoder_tpu.inference.renderer import choose_renderer
 from vocoder_tpu.inference.windows import Cursor, Frames
 from vocoder_tpu.models.base import MODELS, VocoderModel
 
-MAX_F0_HZ = 4000.0
 MAX_CHANNELS = 8
 
 
@@ -24,34 +26,42 @@ class Vocoder:
 
     `seed` fixes a model's noise or random draws. `f0`, a value in Hz for each frame with 0 where
     unvoiced, replaces a predicted pitch. `temperature` scales an autoregressive model's logits.
-    `model.controls` says which of those two a model takes.
+    `model.controls` says which of those two a model takes. `mel_format` names the definition to
+    convert a mel from, and `mel_layout` settles which axis of a square tensor is time.
     """
 
     def __init__(self, model: VocoderModel, params: Params) -> None:
         """`params` have their norms folded."""
-        self.model = model
+        require_unforked()
+        self.model, self.params = model, params
         self.mel_spec = model.mel_spec
         self.sample_rate = model.mel_spec.sample_rate
         self.hop_length = model.mel_spec.hop_length
         self.lookahead_frames = model.context_frames
         self._renderer = choose_renderer(model, params)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model and its weights. Compiled programs belong to one process."""
+        return type(self), (self.model, jax.device_get(self.params))
+
     def mel(self, audio: ArrayLike, sample_rate: float) -> np.ndarray:
-        """The model's own mel of (samples,) or (samples, channels) audio, at any rate."""
-        samples = np.asarray(audio)
+        """The model's own mel of mono audio, or of audio with channels on either axis."""
+        samples = as_numpy(audio)
+        if samples.ndim == 2 and len(samples) <= MAX_CHANNELS < samples.shape[1]:
+            samples = samples.T
         require(
             samples.ndim == 1 or (samples.ndim == 2 and samples.shape[1] <= MAX_CHANNELS),
-            f"The audio has shape {samples.shape}, not (samples,) or (samples, channels).",
+            f"The audio has shape {samples.shape}, not (samples,), (samples, channels) or "
+            "(channels, samples).",
         )
         require(sample_rate > 0, f"sample_rate is {sample_rate}: it must be above 0.")
         if samples.dtype in (np.int16, np.int32):
             samples = samples / np.float32(np.iinfo(samples.dtype).max + 1)
         require(samples.dtype.kind == "f", f"The audio holds {samples.dtype}. Pass floats.")
         try:
-            samples = check_samples(samples.astype(np.float32, copy=False))
+            mono = to_mono(samples.astype(np.float32, copy=False))
         except UnusableAudio as cause:
             raise Refusal(f"The audio cannot be used: {cause}.") from None
-        mono = samples if samples.ndim == 1 else samples.mean(axis=1)
         return log_mel_in_pieces(resample(mono, sample_rate, self.sample_rate), self.mel_spec)
 
     def __call__(
@@ -61,14 +71,25 @@ class Vocoder:
         *,
         f0: ArrayLike | None = None,
         temperature: float | None = None,
+        mel_format: str | None = None,
+        mel_layout: str | None = None,
     ) -> np.ndarray:
-        return self._render([self._frames(mel, f0)], seed, temperature)[0]
+        frames = MelArguments(self.mel_spec, mel_format, mel_layout).whole(mel)
+        return self._render([self._frames(frames, f0)], seed, temperature)[0]
 
     def many(
-        self, mels: Iterable[ArrayLike], seed: int = 0, *, temperature: float | None = None
+        self,
+        mels: Iterable[ArrayLike],
+        seed: int = 0,
+        *,
+        temperature: float | None = None,
+        mel_format: str | None = None,
+        mel_layout: str | None = None,
     ) -> Iterator[np.ndarray]:
         """The audio of each mel in turn, made in batches. Mels sorted by length waste least."""
-        clips = (self._frames(mel, None) for mel in mels)
+        arguments = MelArguments(self.mel_spec, mel_format, mel_layout)
+        # Copied, as the caller may write the next mel of a batch into the same buffer.
+        clips = (Frames(np.array(arguments.whole(mel))) for mel in mels)
         while batch := list(itertools.islice(clips, self._renderer.max_clips)):
             yield from self._render(batch, seed, temperature)
 
@@ -79,25 +100,37 @@ class Vocoder:
         *,
         f0: Iterable[ArrayLike] | None = None,
         temperature: float | None = None,
+        mel_format: str | None = None,
+        mel_layout: str | None = None,
     ) -> Iterator[np.ndarray]:
         """Yields a frame's audio once `lookahead_frames` more have come, or the last has.
 
         `f0` is the whole curve, or chunks of it.
         """
         cursor = self._cursor(1, seed, temperature)
-        pitches = None if f0 is None else itertools.chain.from_iterable(map(np.ravel, f0))
+        if f0 is not None:
+            self._require_control("f0")
+        pitches = (hz for part in (() if f0 is None else f0) for hz in as_numpy(part).flatten())
         held = Frames(np.zeros((0, self.mel_spec.bands), np.float32), np.zeros(0, np.float32))
-        for chunk in map(np.asarray, mel_chunks):
-            if chunk.shape == (0, self.mel_spec.bands):
-                continue
-            pitch = None if pitches is None else list(itertools.islice(pitches, len(chunk)))
-            new = self._frames(chunk, pitch)
-            curve = None if new.f0 is None else np.append(np.asarray(held.f0), new.f0)
-            held = Frames(np.concatenate([held.mel, new.mel]), curve, held.start)
+        for chunk in MelArguments(self.mel_spec, mel_format, mel_layout).chunks(mel_chunks):
+            curve = None
+            if f0 is not None:
+                pitch, stop = list(itertools.islice(pitches, len(chunk))), held.stop + len(chunk)
+                require(
+                    len(pitch) == len(chunk),
+                    f"f0 has {held.stop + len(pitch)} values, but it needs a value for each of "
+                    f"{stop} frames or more.",
+                )
+                curve = np.append(np.asarray(held.f0), f0_curve(pitch, len(chunk)))
+            held = Frames(np.concatenate([held.mel, chunk]), curve, held.start)
             yield from (
                 audio[0] for audio in cursor.advance([held], held.stop - self.lookahead_frames)
             )
             held = held.since(cursor.position - self.lookahead_frames)
+        require(
+            next(pitches, None) is None,
+            f"f0 has values left over. It needs a value for each of {held.stop} frames, no more.",
+        )
         yield from (audio[0] for audio in cursor.advance([held], held.stop))
 
     def warm_up(self) -> None:
@@ -113,23 +146,14 @@ class Vocoder:
             others = [kind for kind, model in MODELS.all().items() if control in model.controls]
             raise Refusal(f"This model takes no {control}. These do: {', '.join(others)}.")
 
-    def _frames(self, mel: ArrayLike, f0: ArrayLike | None) -> Frames:
-        frames = check_mel(np.asarray(mel), self.mel_spec)
+    def _frames(self, mel: np.ndarray, f0: ArrayLike | None) -> Frames:
         if f0 is None:
-            return Frames(frames)
+            return Frames(mel)
         self._require_control("f0")
-        curve = np.asarray(f0, np.float32)
-        require(
-            curve.shape == (len(frames),),
-            f"f0 has shape {curve.shape}, but it needs a value for each of {len(frames)} frames.",
-        )
-        require(
-            curve.min() >= 0 and curve.max() <= MAX_F0_HZ,
-            f"f0 must be in Hz, from 0 (unvoiced) to {MAX_F0_HZ:g}, with no NaN.",
-        )
-        return Frames(frames, curve)
+        return Frames(mel, f0_curve(f0, len(mel)))
 
     def _cursor(self, clips: int, seed: int, temperature: float | None) -> Cursor:
+        require_unforked()
         if temperature is None:
             return Cursor(self.model, self._renderer, clips, seed, 1.0)
         self._require_control("temperature")

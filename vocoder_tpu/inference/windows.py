@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from vocoder_tpu.audio.slicing import padded_slice
 from vocoder_tpu.base.arrays import ceil_div
 from vocoder_tpu.base.parallel import map_at_once
+from vocoder_tpu.inference.forks import require_unforked
 from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.window import Renderer, Window
 
@@ -43,7 +45,7 @@ class Cursor:
         self.position = 0
         self._model, self._renderer = model, renderer
         self._carry = renderer.start(clips)
-        self._seeds = np.full(clips, seed % 2**32, np.uint32)
+        self._seeds = np.full(clips, operator.index(seed) % 2**32, np.uint32)
         self._temperature = np.float32(temperature)
 
     def advance(self, clips: Sequence[Frames], stop: int) -> Iterator[np.ndarray]:
@@ -56,6 +58,7 @@ class Cursor:
 
     def render(self, clips: Sequence[Frames], counts: Sequence[int]) -> list[np.ndarray]:
         """A piece for each count of frames, all made at once from the same carry."""
+        require_unforked()  # A stream may have begun before the fork.
         *starts, end = itertools.accumulate(counts, initial=self.position)
         windows = [self._cut(clips, *place) for place in zip(starts, counts)]
         results = map_at_once(functools.partial(self._renderer.render, self._carry), windows)
@@ -71,7 +74,7 @@ class Cursor:
         mels = [padded_slice(clip.mel, first - clip.start, length, silence) for clip in clips]
         f0s = [padded_slice(c.f0, first - c.start, length) for c in clips if c.f0 is not None]
         return Window(
-            mel=np.stack(mels),
+            mel=np.maximum(np.stack(mels), silence),  # Other front ends have lower floors.
             position=np.full(len(clips), position, np.int32),
             remaining=np.array([max(clip.stop - position, -length) for clip in clips], np.int32),
             count=np.full(len(clips), count, np.int32),

@@ -64,7 +64,7 @@ class Reporter:
         """Resynthesizes the held-out clips as users will, and returns the mel error."""
         spec, errors = model.mel_spec.full_band(), []
         outputs = Vocoder(model.clone(dtype=np.float32), folded).many(
-            clip.mel for clip in self._held_out
+            (clip.mel for clip in self._held_out), mel_format="own"
         )
         for number, (clip, audio) in enumerate(zip(self._held_out, outputs)):
             audios = {"original": clip.audio, "generated": audio}
@@ -74,7 +74,9 @@ class Reporter:
                     step, f"{kind}/{number}", audios[kind], spec.sample_rate
                 )
                 self._dashboard.write_image(
-                    step, f"mel_{number}/{kind}", spectrogram_image(log_mel(audios[kind], spec))
+                    step,
+                    f"mel_{number}/{kind}",
+                    spectrogram_image(log_mel(audios[kind], spec.plain())),
                 )
                 write_wav(
                     self._workdir / SAMPLES / f"{number}-{kind}.wav", audios[kind], spec.sample_rate

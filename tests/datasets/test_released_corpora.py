@@ -1,0 +1,67 @@
+"""Corpora that release 0.1.0 prepared, with their recordings. Never regenerate them.
+
+A corpus's name follows from its folder's path and its files' times, which no archive can restore.
+So it was written, and is opened here, as a `Portable` folder.
+"""
+
+import dataclasses
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from vocoder_tpu.audio.files import read_audio
+from vocoder_tpu.audio.mel import MelSpec, log_mel
+from vocoder_tpu.datasets.folder import AudioFolder
+from vocoder_tpu.datasets.holdout import split_corpus
+from vocoder_tpu.datasets.prepare import DataRequest, corpus_identity, prepare
+from vocoder_tpu.datasets.store import Span
+
+SPEC = MelSpec(8000, 128, 128, 40, 12, 0.0, 4000.0)
+
+
+class Portable(AudioFolder):
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.label = f"/speech/{Path(folder).name}"
+
+    def stamp(self):
+        return [(name, stamp.split()[0]) for name, stamp in super().stamp()]
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    monkeypatch.setattr("vocoder_tpu.datasets.prepare.AudioFolder", Portable)
+    with tarfile.open(Path(__file__).with_name("version_1.tar.gz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return json.loads((tmp_path / "expected.json").read_text())
+
+
+def opened_whole(folder):
+    corpus = prepare(DataRequest(str(folder)), SPEC, f0=False)
+    for clip, name in enumerate(corpus.index.names):
+        stored = corpus.read_span(Span(clip, 0, corpus.index.frames[clip]))
+        audio = read_audio(folder / name, SPEC.sample_rate)
+        assert audio.std() > 0.01
+        np.testing.assert_array_equal(stored.audio, audio[: len(audio) // 40 * 40])
+        np.testing.assert_allclose(stored.mel, log_mel(audio, SPEC), atol=1e-4)
+    return corpus
+
+
+def test_an_ordinary_corpus_is_found_under_its_name_and_split_as_before(released, tmp_path, capsys):
+    expected = released["ordinary"]
+    for audits in (1, 0):
+        corpus, told = opened_whole(tmp_path / "ordinary"), capsys.readouterr().err
+        assert (told.count("Checking"), told.count("Preparing")) == (audits, 0)
+    assert corpus.folder.parent.name == expected["folder"]
+    assert corpus_identity(corpus) == expected["identity"]
+    spans = [[list(dataclasses.astuple(span)) for span in side] for side in split_corpus(corpus)]
+    assert spans == [expected["train"], expected["held_out"]]
+
+
+@pytest.mark.parametrize("name", ["cancelled", "chained", "skipped"])
+def test_a_corpus_that_lost_audio_is_prepared_again(released, tmp_path, capsys, name):
+    assert len(opened_whole(tmp_path / name).index.names) == 2
+    assert "It lost or misread audio of b." in capsys.readouterr().err

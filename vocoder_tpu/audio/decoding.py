@@ -1,0 +1,83 @@
+"""Decoding a local file with FFmpeg, through PyAV."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import av
+import numpy as np
+
+from vocoder_tpu.audio.samples import UnusableAudio
+from vocoder_tpu.audio.truncation import is_cut_short, outruns_its_header, stated_seconds
+
+BLOCK_SAMPLES = 2**18
+OPTIONS = {
+    # Playlists and the like name other files and addresses. So only these containers are opened,
+    # and they can read nothing but the descriptor that they are given.
+    "format_whitelist": "aac,aiff,asf,au,caf,flac,matroska,mov,mp3,nistsphere,ogg,w64,wav",
+    "protocol_whitelist": "fd",
+    # Searching a WAV for compressed audio in disguise takes longer than decoding it.
+    "max_probe_packets": "1",
+}
+CODEC_DELAY_SECONDS = 0.1  # A lossy file's stated length may count its encoder's padding.
+
+
+def decode(path: Path) -> Iterator[tuple[np.ndarray, int]]:
+    """Yields blocks of (samples, channels) in float32, each with its rate."""
+    # Given a descriptor, FFmpeg goes by the content and not by the name.
+    with path.open("rb") as file:
+        if not path.stat().st_size:
+            raise UnusableAudio("it is empty")
+        if os.pread(file.fileno(), 4, 0) == b"RIFX":
+            raise UnusableAudio(
+                "it is a big-endian WAV, which FFmpeg misreads; convert it with sox"
+            )
+        try:
+            unsized = str(int(outruns_its_header(path)))
+            options = OPTIONS | {"fd": str(file.fileno()), "ignore_length": unsized}
+            container = av.open("fd:", container_options=options, metadata_errors="ignore")
+        except av.FFmpegError:
+            raise UnusableAudio("it is not audio, or its header is damaged or cut off") from None
+        with container:
+            if not container.streams.audio:
+                raise UnusableAudio("it has no audio track")
+            if is_cut_short(path, container.format.name):
+                raise UnusableAudio("it is truncated")
+            # Joined files can change their rate or channels on the way.
+            for (rate, *_), frames in itertools.groupby(
+                whole_frames(container), lambda f: (f.rate, f.layout.name, f.format.name)
+            ):
+                blocks = av.AudioResampler("flt", frame_size=BLOCK_SAMPLES)
+                for frame in itertools.chain(frames, [None]):
+                    for block in blocks.resample(frame):
+                        yield block.to_ndarray().reshape(block.samples, -1), rate
+
+
+def whole_frames(container: av.container.InputContainer) -> Iterator[av.AudioFrame]:
+    """The first audio track's frames. Raises `UnusableAudio` if any are missing."""
+    stream, is_mp3 = container.streams.audio[0], container.format.name == "mp3"
+    size = container.size or 0
+    seconds, start, tagged = 0.0, size, False
+    try:
+        for packet in container.demux(stream):
+            start = start if packet.pos is None else min(start, packet.pos)
+            try:
+                frames = packet.decode()
+            except av.InvalidDataError:
+                # An MP3's tags are not framed. They follow its audio, or lie between joined files.
+                tagged = tagged or any(tag in bytes(packet) for tag in (b"ID3", b"TAG"))
+                if is_mp3 and (tagged or (packet.pos or 0) + packet.size >= size):
+                    continue
+                raise
+            seconds += sum(frame.samples / frame.rate for frame in frames)
+            yield from frames
+    except av.error.PatchWelcomeError:
+        raise UnusableAudio(f"FFmpeg cannot decode what follows {seconds:.2f} s") from None
+    except av.FFmpegError:
+        raise UnusableAudio(f"it is truncated or damaged at {seconds:.2f} s") from None
+    stated = stated_seconds(container, size - start)
+    if seconds < stated - (CODEC_DELAY_SECONDS if stream.codec_context.codec.lossy else 2e-3):
+        raise UnusableAudio(f"it is truncated, to {seconds:.2f} s of its {stated:.2f} s")
+    if not seconds:
+        raise UnusableAudio("it has no samples")

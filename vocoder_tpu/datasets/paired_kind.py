@@ -1,0 +1,66 @@
+"""Finding which definition made some mels, by making their audio's mels in every known way."""
+
+import numpy as np
+
+from vocoder_tpu.audio import mel_formats
+from vocoder_tpu.audio.given_mels import GivenMels
+from vocoder_tpu.audio.mel import MelSpec, log_mel
+from vocoder_tpu.audio.samples import UnusableAudio
+from vocoder_tpu.base.errors import Refusal
+from vocoder_tpu.datasets.folder import FoundFile
+
+COMPARED_FRAMES = 1000
+MAX_ERROR = 0.5  # As a share of a mel's own spread. An acoustic model's is about 0.3.
+
+
+def read_start(recording: FoundFile, spec: MelSpec) -> tuple[np.ndarray, int]:
+    """A little more than the compared frames' audio, and the length of the whole."""
+    blocks, length = [], 0
+    for block in recording.decode(spec.sample_rate):
+        if length < (COMPARED_FRAMES + 16) * spec.hop_length:
+            blocks.append(block)
+        length += len(block)
+    return np.concatenate(blocks), length
+
+
+def advice_on_kind(pairs: list[tuple[FoundFile, np.ndarray]], given: GivenMels) -> str:
+    """Sentences for a refusal. Empty unless another definition explains the mels."""
+    model, standardized = given.spec, mel_formats.STANDARDIZED
+    names = [mel_formats.OWN, *mel_formats.VARIATIONS, *mel_formats.DEFINITIONS]
+    specs = {name: mel_formats.named_format(name, model) for name in names}
+    errors = {name: error_of(pairs, spec) for name, spec in specs.items()}
+    # This has a mean and a scale to fit for each band, so it must do better to win.
+    errors[standardized] = error_of(pairs, model, standardize=True) + 0.02
+    best = min(errors, key=errors.__getitem__)
+    if not errors[best] < MAX_ERROR or specs.get(best) == given.source:
+        return ""
+    if best == standardized:
+        return f" Their audio shows that they are standardized. {mel_formats.UNDO_STANDARDIZING}"
+    try:
+        mel_formats.convertible_format(best, model)
+    except Refusal as refusal:
+        return f" Their audio shows that they are {best} mels. {refusal}"
+    return f" Their audio shows that they are {best} mels: pass --mel_format={best}."
+
+
+def error_of(
+    pairs: list[tuple[FoundFile, np.ndarray]], spec: MelSpec, standardize: bool = False
+) -> float:
+    """How far the mels are from those that `spec` makes of their audio, whatever its level."""
+    errors = []
+    for recording, whole in pairs:
+        try:
+            audio, length = read_start(recording, spec)
+        except UnusableAudio:
+            continue
+        if whole.shape[1] != spec.bands or abs(len(whole) - spec.num_frames(length)) > 1:
+            return np.inf
+        frames = min(len(whole), spec.num_frames(len(audio)), COMPARED_FRAMES)
+        mel, own = np.asarray(whole[:frames], np.float32), log_mel(audio, spec)[:frames]
+        if frames < 2 or not mel.std() > 0:
+            continue
+        if standardize:
+            own = (own - own.mean(axis=0)) / own.std(axis=0).clip(1e-3)
+        # A change of level counts for a little, to tell apart definitions that differ in no more.
+        errors.append(((mel - own).std() + 0.05 * abs((mel - own).mean())) / mel.std())
+    return float(np.median(errors)) if errors else np.inf
