@@ -24,6 +24,7 @@ def assert_same_losses(workdir, reference):
     assert ours[-1]["eval/loss"] == pytest.approx(expected[-1]["eval/loss"], 1e-4)
 
 
+@pytest.mark.slow
 def test_two_hosts_train_as_one_does_and_checkpoints_move_between_them(tmp_path):
     one, two, alone = (tmp_path / name for name in ("one", "two", "alone"))
     assert command(*TRAIN, f"--workdir={one}") == 0
@@ -52,6 +53,7 @@ def test_two_hosts_train_as_one_does_and_checkpoints_move_between_them(tmp_path)
     assert "Resuming at step 20" in jobs[1].output
 
 
+@pytest.mark.slow
 def test_when_a_host_dies_the_other_exits(tmp_path):
     survivor, victim = start_hosts(*TRAIN, f"--workdir={tmp_path}", "--config.num_steps=9999")
     survivor.wait_until(lambda: last_logged_step(tmp_path) > 2)
@@ -68,6 +70,7 @@ def test_when_a_host_dies_the_other_exits(tmp_path):
         ("--data={tmp}/missing", "is not a folder"),
     ],
 )
+@pytest.mark.slow
 def test_hosts_that_differ_are_all_refused(tmp_path, flag, message):
     write(tmp_path / "other/a.wav", sample(seconds=1))
     own = [(), (flag.format(tmp=tmp_path),)]
