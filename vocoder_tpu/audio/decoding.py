@@ -48,10 +48,23 @@ def decode(path: Path) -> Iterator[tuple[np.ndarray, int]]:
             for (rate, *_), frames in itertools.groupby(
                 whole_frames(container), lambda f: (f.rate, f.layout.name, f.format.name)
             ):
-                blocks = av.AudioResampler("flt", frame_size=BLOCK_SAMPLES)
-                for frame in itertools.chain(frames, [None]):
-                    for block in blocks.resample(frame):
-                        yield block.to_ndarray().reshape(block.samples, -1), rate
+                waiting = av.AudioFifo()
+                for frame in frames:
+                    frame.pts = None  # Or the queue would insist on times with no gaps.
+                    waiting.write(frame)
+                    if block := waiting.read(BLOCK_SAMPLES):
+                        yield as_floats(block), rate
+                if block := waiting.read():
+                    yield as_floats(block), rate
+
+
+def as_floats(block: av.AudioFrame) -> np.ndarray:
+    """At full scale 1. FFmpeg's converter takes longer to set up than a clip does to decode."""
+    raw = block.to_ndarray()
+    samples = (raw.T if block.format.is_planar else raw.reshape(block.samples, -1)).astype("f")
+    if raw.dtype.kind != "f":
+        samples *= 2.0 ** (1 - 8 * raw.itemsize)
+    return samples - 1 if raw.dtype.kind == "u" else samples
 
 
 def whole_frames(container: av.container.InputContainer) -> Iterator[av.AudioFrame]:
@@ -70,8 +83,9 @@ def whole_frames(container: av.container.InputContainer) -> Iterator[av.AudioFra
                 if is_mp3 and (tagged or (packet.pos or 0) + packet.size >= size):
                     continue
                 raise
-            seconds += sum(frame.samples / frame.rate for frame in frames)
-            yield from frames
+            for frame in frames:
+                seconds += frame.samples / frame.rate
+                yield frame
     except av.error.PatchWelcomeError:
         raise UnusableAudio(f"FFmpeg cannot decode what follows {seconds:.2f} s") from None
     except av.FFmpegError:

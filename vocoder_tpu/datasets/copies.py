@@ -31,20 +31,27 @@ def find_copies(corpus: Corpus, clip: int) -> dict[int, int]:
         """The lower bands, which every codec and rate keeps, less what lies under their noise."""
         mel = corpus.read(Span(number, 0, index.frames[number]), start, frames).mel
         logs = spec.to_log_magnitude(mel)[:, : spec.bands // 2 + 1]
-        return np.maximum(logs, logs.max() - 7)
+        logs = np.maximum(logs, logs.max() - 7)
+        # Only the spectrum's shape: any two clips rise from silence and fall back to it.
+        return logs - logs.mean(axis=1, keepdims=True)
 
     frames = min(COMPARED_FRAMES, index.frames[clip])
+    if frames <= max_lag:
+        return copies  # It is too short to tell by its sound.
     start = (index.frames[clip] - frames) // 2
     ours = read(clip, start, frames)
     for other in heapq.nsmallest(MAX_COMPARED, set(candidates) - set(copies), key=unlikeliness):
-        theirs = read(other, start - max_lag, frames + 2 * max_lag)
-        likeness = [correlation(ours, theirs[lag:][:frames]) for lag in range(2 * max_lag + 1)]
-        if max(likeness) > MIN_LIKENESS and frames > max_lag:
-            copies[other] = int(np.argmax(likeness)) - max_lag
+        likeness = correlations(ours, read(other, start - max_lag, frames + 2 * max_lag))
+        if likeness.max() > MIN_LIKENESS:
+            copies[other] = int(likeness.argmax()) - max_lag
     return copies
 
 
-def correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Of how the spectrum's shape changes. Any two clips rise from silence and fall back to it."""
-    a, b = (x - x.mean(axis=0) - x.mean(axis=1, keepdims=True) + x.mean() for x in (first, second))
-    return float(np.vdot(a, b) / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-3))
+def correlations(piece: np.ndarray, longer: np.ndarray) -> np.ndarray:
+    """Of a (frames, bands) piece with each stretch of a longer one, about each band's own mean."""
+    changes = piece - piece.mean(axis=0)
+    stretches = np.lib.stride_tricks.sliding_window_view(longer, piece.shape)[:, 0]
+    sums = np.einsum("lfb->lb", stretches)
+    energies = np.einsum("lfb,lfb->l", stretches, stretches) - (sums**2).sum(axis=1) / len(piece)
+    products = np.einsum("lfb,fb->l", stretches, changes)
+    return products / (np.linalg.norm(changes) * np.sqrt(energies.clip(0)) + 1)
