@@ -102,6 +102,9 @@ AWKWARD = {
     "padded mp3": lambda at: saved(at, "a.mp3") + bytes(9000),
     "m4a": lambda at: saved(at, "a.m4a"),
     "webm": lambda at: saved(at, "a.webm"),
+    "tags in GBK": lambda _: piped("-metadata title=XXXX -f wav").replace(
+        b"XXXX", "声音".encode("gbk")
+    ),
     "cover art": with_cover_art,
     "unfilled sizes": with_unfilled_sizes,
 }

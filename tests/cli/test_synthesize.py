@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 
@@ -10,6 +11,8 @@ import vocoder_tpu
 from tests.jobs import command, refusal
 from tests.small_models import HIFIGAN, MEL, random_mel, random_params
 from tests.speech import RATE, sample, write
+from vocoder_tpu.audio.mel import MelSpec, log_mel
+from vocoder_tpu.audio.mel_formats import DEFINITIONS
 from vocoder_tpu.cli.main import run
 from vocoder_tpu.datasets.holdout import split_corpus
 from vocoder_tpu.datasets.prepare import DataRequest, prepare
@@ -106,6 +109,20 @@ def test_held_out_scores_what_training_holds_out_whatever_lies_beside_it(model, 
     (clip,) = json.loads((tmp_path / "out/report.json").read_text())["clips"]
     assert clip["name"] == f"{span.clip + 1}.wav"
     assert clip["seconds"] == (span.stop - span.start) * MEL.hop_length / MEL.sample_rate
+
+
+@pytest.mark.slow
+def test_a_model_trains_on_another_definition_and_takes_its_mels(tmp_path):
+    write(tmp_path / "in/a.wav", sample(1, 2))
+    coqui = DEFINITIONS["coqui"]
+    flags = [f"--config.mel.{name}={value}" for name, value in dataclasses.asdict(coqui).items()]
+    flags += [f"--data={tmp_path}/in", f"--workdir={tmp_path}/run", "--config.num_steps=1"]
+    assert command("train", "--config=hifigan:tiny", *flags) == 0
+    vocoder, mel = vocoder_tpu.load(tmp_path / "run"), log_mel(sample(2, 2), coqui)
+    assert vocoder.mel_spec == coqui
+    assert np.isfinite(vocoder(mel)).all()
+    with pytest.raises(ValueError, match="another kind"):
+        vocoder(log_mel(sample(2, 2), MelSpec()))
 
 
 def test_a_square_mel_follows_its_neighbours_or_the_flag(synthesize, model, capsys):

@@ -282,6 +282,7 @@ def test_a_forked_child_is_told_to_spawn():
     vocoder(random_mel(6))
 
     def child():
+        assert vocoder.mel(np.zeros(800), 16000).shape == (10, MEL.bands)
         for use in (lambda: vocoder(random_mel(6)), lambda: vocoder_tpu.load("any")):
             with pytest.raises(Refusal, match="spawn"):
                 use()

@@ -200,6 +200,17 @@ def test_a_start_lists_the_corpus_by_the_page(gcs):
     assert len(gcs.requests) < 25
 
 
+def test_a_damaged_corpus_in_the_bucket_is_replaced(gcs, tmp_path, monkeypatch, capsys):
+    expected = clip(1).audio
+    for name in [name for name in gcs.objects if "array_record" in name]:
+        gcs.put(name, b"damaged")
+    for machine, preparations in (("second", 1), ("third", 0)):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / machine))
+        capsys.readouterr()
+        np.testing.assert_array_equal(clip(1).audio, expected)
+        assert ("Preparing" in capsys.readouterr().err) == preparations
+
+
 def test_given_mels(gcs):
     for number, stem in enumerate(["a", "b [1] #é?", "c"], 1):
         mel = np.asarray(log_mel(sample(number, 1), MelSpec())) + 0.03125

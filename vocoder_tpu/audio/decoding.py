@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -20,12 +21,13 @@ OPTIONS = {
     # Searching a WAV for compressed audio in disguise takes longer than decoding it.
     "max_probe_packets": "1",
 }
+# Tags come in any encoding. Before version 19, PyAV must be told not to insist on UTF-8.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 CODEC_DELAY_SECONDS = 0.1  # A lossy file's stated length may count its encoder's padding.
 
 
 def decode(path: Path) -> Iterator[tuple[np.ndarray, int]]:
     """Yields blocks of (samples, channels) in float32, each with its rate."""
-    # Given a descriptor, FFmpeg goes by the content and not by the name.
     with path.open("rb") as file:
         if not path.stat().st_size:
             raise UnusableAudio("it is empty")
@@ -33,10 +35,11 @@ def decode(path: Path) -> Iterator[tuple[np.ndarray, int]]:
             raise UnusableAudio(
                 "it is a big-endian WAV, which FFmpeg misreads; convert it with sox"
             )
+        # Given a descriptor, FFmpeg goes by the content and not by the name.
+        options = OPTIONS | {"fd": str(file.fileno())}
+        options |= {"ignore_length": "1"} if outruns_its_header(path) else {}
         try:
-            unsized = str(int(outruns_its_header(path)))
-            options = OPTIONS | {"fd": str(file.fileno()), "ignore_length": unsized}
-            container = av.open("fd:", container_options=options, metadata_errors="ignore")
+            container = av.open("fd:", container_options=options, **ANY_TAGS)
         except av.FFmpegError:
             raise UnusableAudio("it is not audio, or its header is damaged or cut off") from None
         with container:

@@ -115,7 +115,7 @@ def is_log10(mel: Traits) -> bool:
     """Loud music is as narrow, but keeps its grain. Blurred speech keeps less than this."""
     if not (is_narrow(mel) and abs(mel.skew) < 0.5):
         return False
-    return mel.roughness.min() > 0.3 and 0.41 < mel.roughness.max() < 0.58
+    return within(0.3, mel.roughness[0], 0.58) and within(0.38, mel.roughness[1:], 0.58)
 
 
 def is_blurred_log10(mel: Traits) -> bool:

@@ -21,7 +21,7 @@ def stated_seconds(container: av.container.InputContainer, audio_bytes: int) -> 
         seconds = float(stream.duration * stream.time_base)
     else:
         seconds = (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
-    size = seconds * (stream.bit_rate or 0) / 8
+    size = seconds * (stream.codec_context.bit_rate or 0) / 8
     # For these FFmpeg may have only guessed, by dividing what is there by the bit rate.
     kind = container.format.name
     guessed = kind == "aac" or (kind == "mp3" and size < 1.01 * audio_bytes)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from etils import epath
 
-from vocoder_tpu.base.errors import name_some, tell
+from vocoder_tpu.base.errors import BucketFailure, name_some, tell
 from vocoder_tpu.base.parallel import map_ahead
 from vocoder_tpu.datasets.analysis import PIECE_FRAMES, Analysis
 from vocoder_tpu.datasets.folder import AudioFolder
@@ -29,8 +29,11 @@ def is_audited(folder: Path | epath.Path) -> bool:
     return (folder / AUDITED_FILE).exists()
 
 
-def mark_audited(folder: Path) -> None:
-    with contextlib.suppress(OSError):  # A corpus that is read-only is then audited every time.
+def mark_audited(folder: Path | epath.Path) -> None:
+    if is_audited(folder):
+        return
+    # A corpus that is read-only is then audited every time.
+    with contextlib.suppress(OSError, BucketFailure):
         write_whole(folder / AUDITED_FILE, b"This corpus holds all of its recordings' audio.\n")
 
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.audio.mel_files import MEL_SUFFIXES, is_mel_file, why_no_mel
-from vocoder_tpu.base.errors import name_some, require, tell
+from vocoder_tpu.base.errors import Refusal, name_some, require, tell
 from vocoder_tpu.datasets.folder import AudioFolder, FoundFile, find_files
 
 Item = TypeVar("Item")
@@ -38,7 +38,13 @@ def mels_beside_audio(source: AudioFolder, bands: int) -> dict[str, FoundFile]:
     cause = f"Mels are read from {FORMS}."
     for suffix in sorted(MEL_SUFFIXES):
         files = match(source.files, [f for f in source.arrays if f.path.suffix.lower() == suffix])
-        causes = [why_no_mel(file.path, bands) for file in sample_of([*files.values()])]
+        try:
+            causes = [why_no_mel(file.path, bands) for file in sample_of([*files.values()])]
+        except Refusal as refusal:
+            raise Refusal(
+                f"The STEM{suffix} files beside the audio may be mels. If they are not, pass "
+                f"--mels={NO_MELS}. Otherwise they must be read. {refusal}"
+            ) from None
         if causes.count(None) > len(causes) / 2:
             others = match(source.files, [file for file in source.arrays if is_mel_file(file.path)])
             return others | files

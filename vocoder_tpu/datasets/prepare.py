@@ -51,6 +51,10 @@ def prepare(request: DataRequest, spec: MelSpec, f0: bool) -> store.Corpus:
     else:
         source = AudioFolder(request.data)
         mel_files = find_mels(source, request.mels, convertible_format(request.mel_format, spec))
+    require(
+        mel_files or not request.mel_format,
+        f"--mel_format is given, but no mels were found for {request.data}. Give them as --mels.",
+    )
     mel_stamps = [(name, str(file.path), file.stamp) for name, file in mel_files.items()]
     made_from = [source.label, source.stamp(), mel_stamps, request.mel_layout, mel_key(spec), f0]
     made_from += [request.mel_format] if request.mel_format else []
@@ -71,9 +75,9 @@ def prepare(request: DataRequest, spec: MelSpec, f0: bool) -> store.Corpus:
             return False
         return has_all_its_audio(store.Corpus(folder, spec), source, paired)
 
-    copy, built = data_dir / place, False
     # One lock for each source, since different settings would share a download.
     lock = local_dir / f".vocoder_{digest(source.label)}.lock"
+    copy = data_dir / place
     ready = store.is_checked(folder) and is_audited(folder)
     # In a folder that cannot be written, no lock can be taken, and none is needed.
     if not (ready or (not os.access(local_dir, os.W_OK) and is_usable())):
@@ -81,10 +85,13 @@ def prepare(request: DataRequest, spec: MelSpec, f0: bool) -> store.Corpus:
             usable = is_usable()
             if not usable and is_remote(copy) and (copy / store.INDEX_FILE).exists():
                 copy_dataset(copy, epath.Path(empty_folder(folder)))
-                usable = is_usable()
-            if built := not usable:
+                if usable := is_usable():
+                    mark_audited(copy)
+                else:
+                    (copy / store.INDEX_FILE).unlink(missing_ok=True)  # It is replaced below.
+            if not usable:
                 build(source, paired(), spec, f0, folder)
-    if is_remote(copy) and (built or not (is_audited(copy) and (copy / store.INDEX_FILE).exists())):
+    if is_remote(copy) and not ((copy / store.INDEX_FILE).exists() and is_audited(copy)):
         copy_dataset(epath.Path(folder), copy)
     corpus = store.Corpus(folder, spec)
     summarize(source.label, corpus)

@@ -208,8 +208,10 @@ def mark_checked(folder: Path) -> None:
 
 
 def is_checked(folder: Path) -> bool:
-    checked = folder / CHECKED_FILE
-    return checked.exists() and checked.read_bytes() == file_stamps(folder).encode()
+    try:
+        return (folder / CHECKED_FILE).read_bytes() == file_stamps(folder).encode()
+    except OSError:  # It never was, or another job is clearing the folder.
+        return False
 
 
 def is_whole(folder: Path, spec: MelSpec) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from vocoder_tpu.audio.given_mels import GivenMels
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.audio.mel_files import BANDS_FIRST, FRAMES_FIRST, layout_of, tensor_to_numpy
-from vocoder_tpu.audio.mel_kind import JUDGED_FRAMES
+from vocoder_tpu.audio.mel_kind import JUDGED_FRAMES, LEAST_FRAMES
 from vocoder_tpu.base.errors import require
 
 MAX_F0_HZ = 4000.0
@@ -52,18 +52,19 @@ class MelArguments:
         return self._given.convert(frames)
 
     def chunks(self, chunks: Iterable[Any]) -> Iterator[np.ndarray]:
-        """One chunk says little of its kind, so the first few are judged together."""
-        opening = np.zeros((0, self._given.source.bands), np.float32)
+        """One chunk says little of its kind, so the opening is judged each time that it doubles."""
+        opening, judged = np.zeros((0, self._given.source.bands), np.float32), 0
         for chunk in map(self._frames_first, chunks):
             if chunk.shape == (0, self._given.source.bands):
                 continue
             self._given.check_range(chunk)
-            if len(opening) < JUDGED_FRAMES:
-                opening = np.concatenate([opening, chunk[: JUDGED_FRAMES - len(opening)]])
-                if len(opening) == JUDGED_FRAMES:
+            if judged < JUDGED_FRAMES:
+                opening = np.concatenate([opening, chunk[: 2 * JUDGED_FRAMES]])
+                if len(opening) >= max(2 * judged, LEAST_FRAMES):
                     self._given.check(opening)
+                    judged = len(opening)
             yield self._given.convert(chunk)
-        if 0 < len(opening) < JUDGED_FRAMES:
+        if judged < len(opening):
             self._given.check(opening)
 
     def _frames_first(self, mel: Any) -> np.ndarray:
