@@ -48,9 +48,11 @@ def test_a_foreign_mel_is_refused_with_its_kind(name, message, number):
         list(MelArguments(SPEC, None, None).chunks(np.array_split(mel, 50)))
 
 
-def test_a_wrong_format_is_refused_too():
-    with pytest.raises(Refusal, match="another kind"):
-        GivenMels(SPEC, "log10").check(log_mel(loud_speech(1), SPEC))
+@pytest.mark.parametrize("name", ["log10", "coqui", "parallel_wavegan"])
+def test_the_default_definition_is_refused_where_another_is_expected(name):
+    for given in (GivenMels(SPEC, name), GivenMels(named_format(name, SPEC))):
+        with pytest.raises(Refusal, match="another kind"):
+            given.check(log_mel(loud_speech(1), SPEC))
 
 
 def test_a_blurred_log10_mel_is_pointed_out(capsys):

@@ -39,9 +39,12 @@ def kind_by_traits(mel: np.ndarray, spec: MelSpec) -> str | None:
     if len(logs) < LEAST_FRAMES or spec.bands < LEAST_BANDS:
         return None
     speech = Traits(logs, spec)
-    return next(
-        (kind for kind, test in KINDS.items() if speech.has_syllables and test(speech)), None
-    )
+    if not speech.has_syllables:
+        return None
+    # A lower floor is usual in a plain log, but not where the floor is the end of a fixed scale.
+    if spec.standardized and np.mean(mel[:JUDGED_FRAMES] < spec.band_floors - 1) > 0.3:
+        return UNKNOWN
+    return next((kind for kind, test in KINDS.items() if test(speech)), None)
 
 
 class Traits:
