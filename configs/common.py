@@ -47,6 +47,7 @@ def base_config() -> ConfigDict:
     config.mel = dataclasses.asdict(MelSpec())  # HiFi-GAN's. docs/mels.md explains each field.
     config.model = {"mel_mean": 0.0, "mel_std": 1.0}  # The input is (mel - mean) / std.
     config.optimizer = {
+        "method": "adamw",  # Or "muon", for the vocoder's kernels.
         "learning_rate": 2e-4,
         "b1": 0.9,
         "b2": 0.999,
@@ -58,6 +59,13 @@ def base_config() -> ConfigDict:
         "decay_every": 1_000,
         "decay_start": 0,
         "min_learning_rate": 0.0,
+        "average_decay": 0.0,  # Above 0, inference uses a moving average (EMA) of the weights.
+    }
+    # Not applied to an acoustic model's mels, which could not be made anew.
+    config.augmentation = {
+        "max_speed": 1.0,  # Slices are played up to this many times faster, or slower.
+        "max_gain_db": 0.0,
+        "blurred_share": 0.0,  # Of the mels, smoothed as an acoustic model's are.
     }
     # With --init_from, these replace the fields of the same name, unless those are overridden.
     config.finetune = {"optimizer": {"learning_rate": 2e-5, "warmup_steps": 100}}
@@ -70,6 +78,7 @@ def gan_config() -> ConfigDict:
     # Steps in which the critics train before the adversarial losses apply to the generator.
     config.critic_warmup_steps = 0
     config.finetune.critic_warmup_steps = 100
+    config.teacher_forcing = False  # While training, a source follows the recording's pitch.
     # Every critic (discriminator) and every loss has its fields here, so any recipe can use it.
     config.critics = default_critic_fields() | {"periods": (2, 3, 5, 7, 11)}
     config.loss = dict.fromkeys(LOSSES.all(), 0.0) | {"adversarial": 1.0}

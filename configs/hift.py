@@ -90,6 +90,7 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
         istft_hop=4,
         f0_width=512,
         f0_scale=1.0,
+        source_scale=1.0,
     )
     config.critics.update(
         last_period_stride=1,

@@ -1,5 +1,6 @@
 """Models that compile in a moment, with weights large enough for every layer to matter."""
 
+import dataclasses
 import functools
 
 import jax
@@ -9,6 +10,7 @@ from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.layers.norms import fold_weight_norm
 from vocoder_tpu.models.hifigan import HifiGan
 from vocoder_tpu.models.hift import Hift
+from vocoder_tpu.models.source_filter import SourceFilter
 from vocoder_tpu.models.wavegru import WaveGru
 
 MEL = MelSpec(
@@ -24,6 +26,7 @@ HIFT = Hift(
     source_dilations=(2,),
     f0_width=8,
     f0_scale=200.0,
+    source_scale=2.0,
     mel_mean=-4,
     mel_std=2,
 )
@@ -34,6 +37,14 @@ MODELS = {
     "hift_interpolated": HIFT.clone(interpolated_phase=True),
     "wavegru": WaveGru(mel_spec=MEL, rnn_dim=16, dilations=(1, 2), upsample_rates=(4, 2, 5)),
 }
+SOURCE_FILTER = SourceFilter(
+    dataclasses.replace(MEL, fft_size=160, window_length=160),
+    width=8,
+    block_kernels=(3,),
+    projections=3,
+    training_projections=1,
+)
+QUIETER = ("head", "restoration", "time_head", "band_head", "curve_head", "project", "postfilter")
 
 
 @functools.cache
@@ -46,7 +57,7 @@ def random_params(model, seed=0):
         if name in ("alpha", "scale"):
             return rng.uniform(0.75, 1.25, leaf.shape).astype("f")
         scale = {"bias": 0.05, "embedding": 1}.get(name) or np.prod(leaf.shape[:-1]) ** -0.5
-        quieter = 0.3 if path[0].key == "head" else 1
+        quieter = 0.3 if path[0].key in QUIETER else 1
         return (quieter * scale * rng.normal(size=leaf.shape)).astype("f")
 
     shapes = jax.eval_shape(lambda: fold_weight_norm(model.initial_params(jax.random.key(0))))

@@ -60,5 +60,10 @@ if __name__ == "__main__":
         os.environ["JAX_PLATFORMS"] = "cpu"
         os.environ["TFDS_DATA_DIR"] = f"{root}/tfds"
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{root}/compiled")
-        for name in sys.argv[1:] or ("hifigan:tiny", "hift:tiny", "wavegru:tiny"):
+        for name in sys.argv[1:] or (
+            "hifigan:tiny",
+            "hift:tiny",
+            "source_filter:tiny",
+            "wavegru:tiny",
+        ):
             soak(name, Path(root, name.replace(":", "-")), random.Random(name))

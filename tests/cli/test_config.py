@@ -125,6 +125,7 @@ def test_a_users_own_file(tmp_path, capsys):
     assert "batch_size" in refusal(capsys, "train", f"--config={tmp_path}/typo.py")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [

@@ -6,19 +6,20 @@ import pytest
 from etils import epath
 
 from tests import recorded
-from tests.small_models import MODELS, random_mel, random_params
+from tests.small_models import MODELS, SOURCE_FILTER, random_mel, random_params
 from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.convert.onnx_export import export_onnx
 from vocoder_tpu.inference.vocoder import Vocoder
 from vocoder_tpu.models.hift.source import draw_noise
+from vocoder_tpu.models.source_filter import source
 
 pytest.importorskip("jax2onnx")
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 
-def exported(name, folder):
-    model, path = MODELS[name], epath.Path(folder / "vocoder.onnx")
+def exported(model, folder):
+    path = epath.Path(folder / "vocoder.onnx")
     export_onnx(path, model, random_params(model))
     onnx.checker.check_model(str(path), full_check=True)
     return onnxruntime.InferenceSession(str(path)), Vocoder(model, random_params(model))
@@ -26,7 +27,7 @@ def exported(name, folder):
 
 @pytest.mark.parametrize("name", ["hifigan", "hifigan_padded"])
 def test_hifigan_matches_at_any_length_and_batch(name, tmp_path):
-    session, vocoder = exported(name, tmp_path)
+    session, vocoder = exported(MODELS[name], tmp_path)
     for frames, batch in (1, 1), (2, 1), (7, 3):
         mels = np.stack([random_mel(frames, seed=seed) for seed in range(batch)])
         (audio,) = session.run(["audio"], {"mel": mels})
@@ -34,9 +35,10 @@ def test_hifigan_matches_at_any_length_and_batch(name, tmp_path):
     assert json.loads(session.get_modelmeta().custom_metadata_map["mel"])["sample_rate"] == 8000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["hift", "hift_interpolated"])
 def test_hift_matches_given_the_noise_and_needs_only_a_mel(name, tmp_path):
-    session, vocoder = exported(name, tmp_path)
+    session, vocoder = exported(MODELS[name], tmp_path)
     drawn = jax.jit(draw_noise, static_argnums=(2, 3))(
         jax.random.key(0)[None], np.zeros(1, np.int32), 256, 40
     )
@@ -60,6 +62,19 @@ def test_hift_matches_given_the_noise_and_needs_only_a_mel(name, tmp_path):
     kernels = sum(leaf.ndim == 3 for leaf in jax.tree.leaves(random_params(MODELS[name])))
     nodes = onnx.load(tmp_path / "vocoder.onnx").graph.node
     assert sum(node.op_type == "Conv" for node in nodes) == kernels
+
+
+@pytest.mark.slow
+def test_source_filter_matches_given_the_noise_and_needs_only_a_mel(tmp_path):
+    session, vocoder = exported(SOURCE_FILTER, tmp_path)
+    noise = np.asarray(source.draw_noise(jax.random.key(0)[None], np.zeros(1, np.int32), 20, 40))
+    for frames, more in (1, {}), (20, {}), (20, {"f0": np.linspace(0, 300, 20, dtype="f")}):
+        mel = random_mel(frames) - 2
+        inputs = {name: value[None] for name, value in (more | {"mel": mel}).items()}
+        (audio,) = session.run(["audio"], inputs | {"noise": noise[:, :frames]})
+        recorded.assert_close(audio[0], vocoder(mel, **more), 2e-3)
+    (alone,) = session.run(["audio"], {"mel": np.stack([mel] * 2)})
+    assert alone.std() == pytest.approx(vocoder(mel).std(), rel=0.3)
 
 
 def test_wavegru_is_refused(tmp_path):

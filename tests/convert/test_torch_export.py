@@ -79,7 +79,7 @@ def test_hift_runs_in_pytorch(model, norm, tmp_path):
         return model.apply({"params": random_params(model)}, *inputs, method="generate")
 
     for mel in (random_mel(frames)[None] for frames in (1, 9)):
-        audio, f0 = map(np.array, ours(mel))
+        audio, f0 = map(np.array, ours(mel)[:2])
         recorded.assert_close(theirs.predict_f0(torch.from_numpy(mel)), f0)
         recorded.assert_close(theirs(torch.from_numpy(mel), torch.from_numpy(f0)), audio)
 
@@ -92,6 +92,7 @@ def test_import_after_export_makes_the_same_audio(model, tmp_path):
     recorded.assert_close(imported(mel), Vocoder(model, random_params(model))(mel))
 
 
+@pytest.mark.slow
 def test_a_published_size_hift_has_cosyvoices_keys_and_needs_no_config(tmp_path):
     model = recorded.MODELS["hift_24k"]
     saved = torch.load(export(tmp_path, model), weights_only=True)

@@ -87,6 +87,7 @@ def test_official_v3(tmp_path):
     recorded.assert_close(run(model, params, expected["mel"]), expected["audio"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["hift_24k", "hift_22k"])
 def test_cosyvoice_is_recognised_by_its_keys(case, tmp_path):
     unrelated_config = {} if case == "hift_24k" else None

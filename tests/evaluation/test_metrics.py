@@ -6,7 +6,7 @@ from vocoder_tpu.audio.mel import MelSpec, mel_l1
 from vocoder_tpu.evaluation import metrics
 
 RATE = 22050
-MelSpec().silence = np.zeros(RATE, np.float32)
+SILENCE = np.zeros(RATE, np.float32)
 
 
 def noise(samples, level=0.1, seed=0):
@@ -54,14 +54,14 @@ def test_pesq_is_wide_band_at_16_khz(sentence):
 
 def test_pesq_is_undefined_without_enough_sound(sentence):
     pytest.importorskip("pesq")
-    assert metrics.pesq(MelSpec().silence, MelSpec().silence, RATE) is None
+    assert metrics.pesq(SILENCE, SILENCE, RATE) is None
     assert metrics.pesq(sentence, 0 * sentence, RATE) is None
     assert metrics.pesq(voice(200)[:2205], voice(200)[:2205], RATE) is None
 
 
 def test_pesq_refuses_what_could_crash_it():
     with pytest.raises(ValueError, match="at most 15 s"):
-        metrics.pesq(np.tile(MelSpec().silence, 20), np.tile(MelSpec().silence, 20), RATE)
+        metrics.pesq(np.tile(SILENCE, 20), np.tile(SILENCE, 20), RATE)
 
 
 def test_stoi_spans_noise_to_the_recording(sentence):
@@ -71,12 +71,7 @@ def test_stoi_spans_noise_to_the_recording(sentence):
 
 @pytest.mark.parametrize(
     "audio",
-    [
-        MelSpec().silence,
-        noise(RATE, 1e-5),
-        noise(256),
-        np.concatenate([noise(2205), MelSpec().silence]),
-    ],
+    [SILENCE, noise(RATE, 1e-5), noise(256), np.concatenate([noise(2205), SILENCE])],
     ids=["silence", "dither", "one frame", "a burst in silence"],
 )
 def test_stoi_is_undefined_without_enough_sound(audio, recwarn):
@@ -91,9 +86,9 @@ def test_a_semitone_is_a_hundred_cents():
 
 
 def test_lost_and_added_voicing_count_alike_and_not_as_pitch_error():
-    real = np.concatenate([voice(200), voice(200), MelSpec().silence, MelSpec().silence])
-    fake = np.concatenate([voice(200), MelSpec().silence, MelSpec().silence, voice(400)])
+    real = np.concatenate([voice(200), voice(200), SILENCE, SILENCE])
+    fake = np.concatenate([voice(200), SILENCE, SILENCE, voice(400)])
     pitch, voicing = metrics.pitch_errors(real, fake, RATE, 256)
     assert pitch < 15
     assert voicing == pytest.approx(0.5, abs=0.02)
-    assert metrics.pitch_errors(voice(200), MelSpec().silence, RATE, 256)[0] is None
+    assert metrics.pitch_errors(voice(200), SILENCE, RATE, 256)[0] is None

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from vocoder_tpu.kernels.sine import sine_squared
+from vocoder_tpu.kernels.sine import phasor, sine_squared
 
 
 def test_the_series_is_as_good_as_float32_allows():
@@ -14,3 +14,10 @@ def test_the_series_is_as_good_as_float32_allows():
 def test_huge_angles_stay_in_range():
     value = sine_squared(np.float32([1e9, -1e20, 3e38]))
     assert np.all((value >= 0) & (value <= 1.000001))
+
+
+def test_the_phasor_and_its_gradient():
+    angles = np.linspace(-300, 300, 10_001, dtype="f")
+    parts, slopes = jax.jvp(phasor, (angles,), (np.ones_like(angles),))
+    np.testing.assert_allclose(parts, [np.cos(angles), np.sin(angles)], atol=2e-6)
+    np.testing.assert_allclose(slopes, [-np.sin(angles), np.cos(angles)], atol=2e-6)

@@ -76,6 +76,7 @@ def test_an_accelerator_scans(monkeypatch):
     assert type(choose_renderer(MODEL, params)) is JaxRenderer
 
 
+@pytest.mark.slow
 def test_numba_waits_until_it_is_needed_and_a_second_process_compiles_nothing():
     Vocoder(MODEL, random_params(MODEL))(random_mel(1))
     run_python("""

@@ -12,6 +12,7 @@ from vocoder_tpu.cli.recipe import build_task
 from vocoder_tpu.kernels.target import lowering_for
 from vocoder_tpu.layers.norms import fold_weight_norm
 from vocoder_tpu.models.critics.ensemble import build_critics
+from vocoder_tpu.models.gan_model import Recording
 from vocoder_tpu.tasks.gan import GanTask, fold_critics
 from vocoder_tpu.training.mesh import make_mesh
 from vocoder_tpu.training.step import ShardedTask
@@ -56,16 +57,24 @@ def test_each_gradient_of_a_model(name):
         if not isinstance(task, GanTask):
             logits, codes = apply(variables, batch.mel, mu_law.encode(batch.audio))
             return -jnp.take_along_axis(jax.nn.log_softmax(logits), codes[..., None], -1).mean()
-        generated = apply(variables, batch.mel, keys)
+        recording = Recording(jnp.asarray(batch.audio), batch.f0)
+        generated = apply(variables, batch.mel, keys, recording, method="teacher_forced")
         return sum(jnp.mean((x - 0.5) ** 2) for x in jax.tree.leaves(generated))
 
-    assert_each_gradient_holds(loss, fold_weight_norm(first_state(name)["model"]))
+    # A layer that starts at zero passes no gradient back.
+    rng, params = np.random.default_rng(0), fold_weight_norm(first_state(name)["model"])
+    params = jax.tree.map(
+        lambda x: x if np.any(x) else rng.normal(0, 0.01, x.shape).astype("f"), params
+    )
+    if "pitch_head" in params:  # Or rounding would choose other pitches, and so other audio.
+        params["pitch_head"]["kernel"] = 0 * params["pitch_head"]["kernel"]
+    assert_each_gradient_holds(loss, params)
 
 
 @pytest.mark.parametrize("fields", FAMILIES, ids=lambda fields: next(iter(fields)))
 def test_each_gradient_of_a_critic(fields):
     audio, fields = (
-        speech_batch(full_length_task("hifigan", jnp.float32), 2).audio,
+        speech_batch(full_length_task("hifigan", jnp.float32), 8).audio,
         fields | {"width": 16},
     )
     variables = jax.jit(build_critics(fields).init)(jax.random.key(0), audio)

@@ -79,7 +79,7 @@ def literal_step(task, recipe, state, batch, key):
     critics = optax.apply_updates(critics, adam.update(d_grads, adam.init(critics), critics)[0])
 
     def generator_loss(params):
-        audio, f0 = generate(params)
+        audio, f0, _ = generate(params)
         spec = dataclasses.replace(task.model.mel_spec, max_hz=11025)
         loss = 45 * jnp.abs(log_mel(audio, spec) - log_mel(jnp.asarray(batch.audio), spec)).mean()
         loss += 0 if f0 is None else jnp.abs(f0 - batch.f0).mean()

@@ -1,7 +1,12 @@
 import jax
 import numpy as np
+import scipy.signal
 
+from vocoder_tpu.audio.mel import MelSpec
+from vocoder_tpu.datasets.batch import Batch
+from vocoder_tpu.models.gan_model import Generated
 from vocoder_tpu.tasks.losses import relativistic
+from vocoder_tpu.tasks.losses.spectral import spectral_loss
 
 
 def test_the_median_is_the_lower_middle_value():
@@ -37,3 +42,14 @@ def test_the_relativistic_loss_survives_a_median_that_equals_no_score(monkeypatc
     loss, (grads,) = jax.value_and_grad(relativistic.relativistic_loss)(*scores)
     np.testing.assert_allclose(loss, expected, rtol=1e-4)
     assert np.isfinite(grads).all()
+
+
+def test_the_spectral_loss_of_halved_noise_is_what_scipy_gives():
+    audio = np.random.default_rng(0).normal(0, 0.1, (1, 8192)).astype("f")
+    expected = []
+    for size in (128, 512, 1024, 2048):
+        frames = scipy.signal.stft(audio[0], nperseg=size, noverlap=3 * size // 4, boundary=None)[2]
+        roots = np.sqrt(np.abs(frames) * size / 2)
+        expected.append(np.log(2) + 8 * (1 - 0.5**0.5) * roots.mean() / size**0.25)
+    loss = jax.jit(lambda x: spectral_loss(Generated(x / 2), Batch(None, x), MelSpec()))(audio)
+    np.testing.assert_allclose(loss, [np.mean(expected)], rtol=1e-4)

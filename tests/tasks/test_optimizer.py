@@ -4,6 +4,7 @@ import pytest
 
 from vocoder_tpu.cli.config import load_config
 from vocoder_tpu.tasks.optimizer import Optimizer
+from vocoder_tpu.tasks.state import inference_params
 
 
 @pytest.mark.parametrize(
@@ -25,3 +26,25 @@ def test_gradients_are_clipped_to_a_norm():
     for given, kept in [([3.0, 4.0], [0.6, 0.8]), ([0.3, 0.4], [0.3, 0.4])]:
         moments = optimizer.update(params, optimizer.init(params), {"w": jnp.array(given)}, 0, 1)[1]
         np.testing.assert_allclose(moments[0].mu["w"], kept, rtol=1e-6)
+
+
+def test_muon_steps_equally_far_in_every_direction_of_a_kernel():
+    """Though the gradient is ten times as large in some."""
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.normal(size=(size, 16)))[0] for size in (48, 16))
+    gradient = (left * np.geomspace(1, 10, 16) @ right).reshape(3, 16, 16).astype("f")
+    optimizer, params = Optimizer(method="muon"), {"conv": {"kernel": jnp.zeros((3, 16, 16))}}
+    moved = optimizer.update(params, optimizer.init(params), {"conv": {"kernel": gradient}}, 0, 1)[
+        0
+    ]
+    along = np.diag(left.T @ -moved["conv"]["kernel"].reshape(48, 16) @ right.T)
+    assert 0 < along.max() < 2 * along.min()
+
+
+def test_inference_uses_the_moving_average():
+    optimizer, state = Optimizer(average_decay=0.9), {"model": {"w": jnp.ones(())}}
+    assert Optimizer().averaged(state, state["model"], 0) == {}
+    state |= optimizer.averaged({}, {"w": jnp.zeros(())}, 0)
+    for step in (1000, 1001):
+        state |= optimizer.averaged(state, state["model"], step)
+    assert inference_params(state)["w"] == pytest.approx(1 - 0.9**2)

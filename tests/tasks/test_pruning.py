@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 
 from tests import recorded
 from tests.tiny import first_state, run_step, sharded_task, speech_batch
@@ -43,6 +44,7 @@ def test_a_matrix_of_any_size_is_pruned_in_blocks():
     np.testing.assert_array_equal(pruned != 0, (np.arange(9) < 4)[:, None] & (np.arange(6) >= 4))
 
 
+@pytest.mark.slow
 def test_training_ends_90_percent_sparse_and_no_block_returns():
     sharded, state = sharded_task("wavegru"), first_state("wavegru")
     batch, before = speech_batch(sharded.task), state["masks"]

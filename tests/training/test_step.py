@@ -44,12 +44,15 @@ def bytes_moved(sharded, batch_size):
     return sum(exchange.bytes for exchange in exchanges(program))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "parameter_shards"), [("hifigan", 1), ("hifigan", 4), ("hift", 2), ("wavegru", 2)]
+    ("name", "parameter_shards"),
+    [("hifigan", 1), ("hifigan", 4), ("hift", 2), ("source_filter", 2), ("wavegru", 2)],
 )
 def test_eight_devices_give_what_one_gives(name, parameter_shards):
     sharded = sharded_task(name, 8, parameter_shards)
-    assert largest_error(name, sharded) < 1e-4
+    # The last bit of a predicted F0 moves a sharp pulse by a thousandth of its height.
+    assert largest_error(name, sharded) < (5e-3 if name == "source_filter" else 1e-4)
     shares = [
         s.shard_shape(x.shape)
         for s, x in zip(*map(jax.tree.leaves, (sharded.shardings, sharded.state_shapes)))
@@ -58,14 +61,17 @@ def test_eight_devices_give_what_one_gives(name, parameter_shards):
     assert sum(map(np.prod, shares)) < 1.15 * whole / parameter_shards
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "parameter_shards"), [("hifigan", 1), ("hifigan", 4), ("hift", 2), ("wavegru", 2)]
+    ("name", "parameter_shards"),
+    [("hifigan", 1), ("hifigan", 4), ("hift", 2), ("source_filter", 2), ("wavegru", 2)],
 )
 def test_what_devices_exchange_does_not_grow_with_the_batch(name, parameter_shards):
     sharded = sharded_task(name, 8, parameter_shards)
     assert bytes_moved(sharded, 16) == bytes_moved(sharded, 8) > 0
 
 
+@pytest.mark.slow
 def test_both_checks_can_fail(monkeypatch):
     def faulty_data_parallel(mesh):
         """Gathers the batch, and then uses only the first device's share of it."""
@@ -107,6 +113,7 @@ def test_extreme_audio_stays_finite(name, level, mel):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((state, metrics)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_non_finite_update_on_one_device_is_skipped_on_all_and_counted(name):
     sharded, before = sharded_task(name, 8, 1 if name == "hifigan" else 2), first_state(name)
@@ -121,6 +128,7 @@ def test_a_non_finite_update_on_one_device_is_skipped_on_all_and_counted(name):
     assert progress == {"step": 2, "skipped": 1, "skipped_in_a_row": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_the_full_step_lowers_for_tpu_in_bfloat16(name, monkeypatch):
     config = load_config(name)
@@ -128,10 +136,12 @@ def test_the_full_step_lowers_for_tpu_in_bfloat16(name, monkeypatch):
         patch.setattr(jax, "default_backend", lambda: "tpu")
         task = build_task(config, compute_dtype(config.dtype))
     sharded = ShardedTask(task, meshes.make_mesh(config.batch_size, 2), 0)
-    program = sharded.lower(task.phase(0), config.batch_size, "tpu").as_text()
-    assert not re.search(r"f64|callback|infeed|outfeed", program)
+    program = sharded.lower(task.phase(config.num_steps), config.batch_size, "tpu").as_text()
+    assert not re.search(r"f64|fft|callback|infeed|outfeed", program)
     products = re.findall(r"stablehlo\.(?:convolution|dot_general).*", program)
-    assert sum("xbf16>, tensor" in line for line in products) > 0.6 * len(products)
+    # Most of the source-filter model's products are Fourier transforms, which need float32.
+    least = 0.3 if name == "source_filter" else 0.6
+    assert sum("xbf16>, tensor" in line for line in products) > least * len(products)
     floats = [
         x for x in jax.tree.leaves(sharded.state_shapes) if jnp.issubdtype(x.dtype, jnp.floating)
     ]

@@ -59,6 +59,15 @@ def make_optional(graph: Any, name: str, spec: GraphInput) -> None:
     given.type.CopyFrom(onnx.helper.make_optional_type_proto(given.type))
 
 
+def without_spare_constants(model: Any) -> Any:
+    """jax2onnx repeats a constant at each use, and leaves some that nothing uses."""
+    ir, passes = import_extra("onnx_ir", "onnx"), import_extra("onnx_ir.passes.common", "onnx")
+    tidy = ir.passes.Sequential(
+        passes.DeduplicateHashedInitializersPass(), passes.RemoveUnusedNodesPass()
+    )
+    return ir.to_proto(tidy(ir.from_proto(model)).model)
+
+
 def export_onnx(path: epath.Path, model: VocoderModel, params: Params) -> None:
     if not isinstance(model, GanModel):
         raise Refusal("An autoregressive model has no ONNX form. Use --format=savedmodel.")
@@ -84,6 +93,7 @@ def export_onnx(path: epath.Path, model: VocoderModel, params: Params) -> None:
             input_names=list(shapes),
             output_names=["audio"],
         )
+    exported = without_spare_constants(exported)
     for name, each in optional.items():
         make_optional(exported.graph, name, each)
     exported.metadata_props.add(key="mel", value=json.dumps(dataclasses.asdict(spec)))

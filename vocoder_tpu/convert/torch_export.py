@@ -85,7 +85,7 @@ def require_expressible(model: Generator) -> None:
 
 
 def fold_scales(model: Generator, params: Params) -> tuple[Generator, Params]:
-    """The same function, with the scaling of the mel and of F0 moved into the weights."""
+    """The same function, with the scaling of the mel, F0 and the source moved into the weights."""
     folded = dict(params)
     for name in {"stem", "f0_0"} & params.keys():
         kernel = np.asarray(params[name]["kernel"], np.float64) / model.mel_std
@@ -93,7 +93,9 @@ def fold_scales(model: Generator, params: Params) -> tuple[Generator, Params]:
         folded[name] = {"kernel": kernel, "bias": bias}
     if isinstance(model, Hift):
         folded["f0_head"] = {name: model.f0_scale * x for name, x in params["f0_head"].items()}
-        model = model.clone(f0_scale=1.0)
+        for name in (name for name in params if name.startswith("source_down_")):
+            folded[name] = params[name] | {"kernel": model.source_scale * params[name]["kernel"]}
+        model = model.clone(f0_scale=1.0, source_scale=1.0)
     return model.clone(mel_mean=0.0, mel_std=1.0), folded
 
 

@@ -6,7 +6,9 @@ from typing import Any
 import grain
 import numpy as np
 
-from vocoder_tpu.datasets.batch import Batch, SliceShape
+from vocoder_tpu.base.errors import tell
+from vocoder_tpu.datasets.augmentation import augment, frames_to_read
+from vocoder_tpu.datasets.batch import NO_AUGMENTATION, Augmentation, Batch, SliceShape
 from vocoder_tpu.datasets.store import Corpus, Span
 
 
@@ -14,8 +16,18 @@ class Slices:
     """Random slices of some spans. A span is drawn in proportion to its length."""
 
     def __init__(
-        self, corpus: Corpus, spans: Sequence[Span], shape: SliceShape, batch_size: int, seed: int
+        self,
+        corpus: Corpus,
+        spans: Sequence[Span],
+        shape: SliceShape,
+        batch_size: int,
+        seed: int,
+        augmentation: Augmentation = NO_AUGMENTATION,
     ) -> None:
+        self._augmentation = augmentation
+        if augmentation and corpus.has_given_mels:
+            tell("The mels are given, and could not be made anew, so nothing is augmented.")
+            self._augmentation = NO_AUGMENTATION
         self._corpus, self._spans, self._shape = corpus, spans, shape
         self._batch_size, self._seed = batch_size, seed
         self._ends = np.cumsum([span.stop - span.start for span in spans])
@@ -38,9 +50,17 @@ class Slices:
 
     def batch(self, step: int, rows: Sequence[int]) -> Batch:
         """Reads only those rows of the global batch."""
-        places, shape = self.places(step), self._shape
-        examples = [self._corpus.read(*places[row], shape.frames, shape.context) for row in rows]
+        places = self.places(step)
+        examples = [self._example(*places[row], (self._seed, step, row + 1)) for row in rows]
         return Batch(*(None if part[0] is None else np.stack(part) for part in zip(*examples)))
+
+    def _example(self, span: Span, start: int, seed: tuple[int, ...]) -> Batch:
+        shape, spec, augmentation = self._shape, self._corpus.spec, self._augmentation
+        if not augmentation:
+            return self._corpus.read(span, start, shape.frames, shape.context)
+        frames = frames_to_read(augmentation, shape, spec)
+        wide = self._corpus.read(span, start - (frames - shape.frames) // 2, frames)
+        return augment(wide, augmentation, shape, spec, np.random.default_rng(seed))
 
 
 def read_ahead(batch_for_step: Callable[[int], Any], steps: range) -> grain.DatasetIterator:

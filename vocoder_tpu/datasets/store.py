@@ -175,6 +175,11 @@ class Corpus:
         for block in range(ceil_div(np.array(self.index.frames), BLOCK_FRAMES).sum()):
             self._example(block)
 
+    @property
+    def has_given_mels(self) -> bool:
+        """A given mel's digest follows its recording's, which is a SHA-1 in hexadecimal."""
+        return len(self.index.digests[0]) > 40
+
     def read(self, span: Span, start: int, frames: int, context: int = 0) -> Batch:
         """One example, from frame `start` of the span's clip. Beyond the span is silence."""
         low, high = max(start - context, span.start), min(start + frames + context, span.stop)

@@ -1,4 +1,4 @@
-"""Snake's squared sine. XLA's CPU backend calls the C library for each sine, one at a time."""
+"""Sines of large arrays. XLA's CPU backend calls the C library for each sine, one at a time."""
 
 import math
 
@@ -12,6 +12,13 @@ PI_PARTS = (3.140625, math.pi - 3.140625)  # The first is short, so its multiple
 
 def sine_squared(x: jax.Array) -> jax.Array:
     return by_series(x) if current_target() == "cpu" else jnp.sin(x) ** 2
+
+
+def phasor(angle: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The cosine and the sine."""
+    return (
+        phasor_by_series(angle) if current_target() == "cpu" else (jnp.cos(angle), jnp.sin(angle))
+    )
 
 
 def sine_and_cosine(x: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -35,3 +42,12 @@ def by_series(x: jax.Array) -> jax.Array:
 
 
 by_series.defjvps(lambda dx, _, x: dx * (2 * math.prod(sine_and_cosine(x))))
+
+
+@jax.custom_jvp
+def phasor_by_series(angle: jax.Array) -> tuple[jax.Array, jax.Array]:
+    sine, cosine = sine_and_cosine(angle / 2)  # Doubling the angle cancels their unknown sign.
+    return cosine**2 - sine**2, 2 * sine * cosine
+
+
+phasor_by_series.defjvps(lambda d_angle, parts, _: (-parts[1] * d_angle, parts[0] * d_angle))

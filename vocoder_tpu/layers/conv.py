@@ -7,13 +7,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
 
 from vocoder_tpu.base.arrays import ceil_div
 from vocoder_tpu.kernels.convolve import convolve
 from vocoder_tpu.kernels.fused import FusedOps
 from vocoder_tpu.kernels.plain import Padding
-from vocoder_tpu.kernels.target import true_precision
 from vocoder_tpu.layers.edges import Edges
 from vocoder_tpu.layers.norms import kernel_norm
 
@@ -151,9 +149,3 @@ class RepeatConv(nn.Module):
         summed = summed.reshape(3, channels, -1).astype(x.dtype)
         rows = convolve(x, summed, strides=(1,), padding=((0, 1),))
         return rows.reshape(batch, -1, self.features)[:, : (length - 2) * self.rate + 1]
-
-
-def dense(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """`x @ kernel`, multiplied in `dtype` and summed in float32."""
-    with true_precision(dtype):
-        return jnp.matmul(x.astype(dtype), kernel.astype(dtype), preferred_element_type=jnp.float32)

@@ -12,6 +12,14 @@ from vocoder_tpu.models.base import VocoderModel
 class Generated(NamedTuple):
     audio: jax.Array  # (batch, frames * hop)
     f0: jax.Array | None = None  # (batch, frames), in Hz, from a model that has the "f0" control.
+    losses: dict[str, jax.Array] | None = None  # (batch,) for each of the model's `own_losses`.
+
+
+class Recording(NamedTuple):
+    """What a training slice should become."""
+
+    audio: jax.Array
+    f0: jax.Array | None  # In Hz, 0 where unvoiced, for a model that has the "f0" control.
 
 
 class GraphInput(NamedTuple):
@@ -25,6 +33,8 @@ class GraphInput(NamedTuple):
 
 class GanModel(VocoderModel):
     task: ClassVar[str] = "gan"
+    # Losses on its inner predictions, which `teacher_forced` returns and a recipe weighs by name.
+    own_losses: ClassVar[tuple[str, ...]] = ()
 
     @property
     def slice_context(self) -> int:
@@ -34,6 +44,10 @@ class GanModel(VocoderModel):
     def __call__(self, mel: jax.Array, keys: Any) -> Generated:
         """Runs on (batch, frames + 2 * slice_context, bands), with a random key an example."""
         raise NotImplementedError
+
+    def teacher_forced(self, mel: jax.Array, keys: jax.Array, recording: Recording) -> Generated:
+        """The same, but a model may lean on the recording, as a source does for its pitch."""
+        return self(mel, keys)
 
     @property
     def graph_inputs(self) -> dict[str, GraphInput]:

@@ -67,7 +67,8 @@ class AutoregressiveTask:
             name: pruning.block_magnitudes(model[name]["kernel"]) > 0
             for name in self.model.pruned_layers
         }
-        return {"model": model, "model_optimizer": self.optimizer.init(model), "masks": masks}
+        state = {"model": model, "model_optimizer": self.optimizer.init(model), "masks": masks}
+        return state | self.optimizer.averaged({}, model, 0)
 
     def step(self, state: State, batch: Batch, context: StepContext) -> tuple[State, Metrics]:
         rate = self.optimizer.rate(context.step)
@@ -86,7 +87,9 @@ class AutoregressiveTask:
             "sparsity": 1 - jnp.mean(blocks),
             "finite": finite,
         }
-        return {"model": model, "model_optimizer": moments, "masks": masks}, metrics
+        average = self.optimizer.averaged(state, model, context.step)
+        average = {item: masked(params, masks) for item, params in average.items()}
+        return {"model": model, "model_optimizer": moments, "masks": masks} | average, metrics
 
     def held_out_losses(
         self, params: Params, batch: Batch, key: jax.Array, data_parallel: DataParallel
@@ -113,8 +116,11 @@ class AutoregressiveTask:
         kept = jax.lax.cond(
             pruning.is_renewal(steps_done, self.prune_steps), renewed, lambda: masks
         )
-        pruned = {
-            name: model[name] | {"kernel": pruning.apply_mask(mask, model[name]["kernel"])}
-            for name, mask in kept.items()
-        }
-        return model | pruned, kept
+        return masked(model, kept), kept
+
+
+def masked(model: Params, masks: Params) -> Params:
+    return model | {
+        name: model[name] | {"kernel": pruning.apply_mask(mask, model[name]["kernel"])}
+        for name, mask in masks.items()
+    }

@@ -1,6 +1,7 @@
 """Training a generator against critics. A recipe is a list of critics and of weighted losses."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -17,7 +18,7 @@ from vocoder_tpu.models.critics.ensemble import (
     default_critic_fields,
     describe_critics,
 )
-from vocoder_tpu.models.gan_model import GanModel, Generated
+from vocoder_tpu.models.gan_model import GanModel, Generated, Recording
 from vocoder_tpu.tasks.losses.base import LOSSES, AdversarialLoss, ReconstructionLoss, scores_of
 from vocoder_tpu.tasks.optimizer import Optimizer
 from vocoder_tpu.tasks.state import State
@@ -37,6 +38,7 @@ class GanTask:
     critic_start_step: int = 0
     # Steps in which the critics train before the adversarial losses apply to the generator.
     critic_warmup_steps: int = 0
+    teacher_forcing: bool = False  # While training, a source follows the recording's pitch.
 
     @classmethod
     def from_config(
@@ -51,12 +53,15 @@ class GanTask:
             segment_frames,
             config["critic_start_step"],
             config["critic_warmup_steps"],
+            config.get("teacher_forcing", False),
         )
 
     def __post_init__(self) -> None:
         require_steps(self, "critic_start_step", "critic_warmup_steps")
         for name, weight in self.weights.items():
             require(weight >= 0, f"loss.{name} is {weight}: it must be 0 or more.")
+        for name in self.weights.keys() & self.model.own_losses:
+            require(self.teacher_forcing, f"loss.{name} needs teacher_forcing. Set that to True.")
         for name, loss in self.losses(ReconstructionLoss).items():
             require(
                 self.slice_shape.f0 or not loss.needs_f0,
@@ -64,10 +69,15 @@ class GanTask:
             )
 
     def losses(self, kind: type) -> dict[str, Any]:
-        return {name: LOSSES[name] for name in self.weights if isinstance(LOSSES[name], kind)}
+        shared = {name: LOSSES[name] for name in self.weights if name not in self.model.own_losses}
+        return {name: loss for name, loss in shared.items() if isinstance(loss, kind)}
 
     def weighted_sum(self, terms: Metrics) -> jax.Array:
         return sum((self.weights[name] * term for name, term in terms.items()), jnp.float32(0))
+
+    @property
+    def critics_optimizer(self) -> Optimizer:
+        return dataclasses.replace(self.optimizer, method="adamw")
 
     @property
     def slice_shape(self) -> SliceShape:
@@ -97,8 +107,8 @@ class GanTask:
             "model": model,
             "model_optimizer": self.optimizer.init(model),
             "critics": critics,
-            "critics_optimizer": self.optimizer.init(critics["params"]),
-        }
+            "critics_optimizer": self.critics_optimizer.init(critics["params"]),
+        } | self.optimizer.averaged({}, model, 0)
 
     def step(self, state: State, batch: Batch, context: StepContext) -> tuple[State, Metrics]:
         """Runs the generator once, updates the critics, then updates the generator against them."""
@@ -106,7 +116,14 @@ class GanTask:
 
         def generate(params: Params) -> Generated:
             folded = norms.fold_weight_norm(params)
-            return self.generate(folded, batch, context.key, context.data_parallel)
+            if not self.teacher_forcing:
+                return self.generate(folded, batch, context.key, context.data_parallel)
+            forced = functools.partial(self.model.apply, method="teacher_forced")
+            keys, recording = (
+                jax.random.split(context.key, len(batch.mel)),
+                Recording(batch.audio, batch.f0),
+            )
+            return context.data_parallel(forced)({"params": folded}, batch.mel, keys, recording)
 
         generated, pull_back = jax.vjp(generate, state["model"])
         metrics: Metrics = {"finite": jnp.array(True)}
@@ -135,6 +152,7 @@ class GanTask:
             "learning_rate": rate,
             "finite": finite & metrics["finite"],
         }
+        state = state | self.optimizer.averaged(state, model, context.step)
         return state | {"model": model, "model_optimizer": moments}, metrics
 
     def held_out_losses(
@@ -162,7 +180,8 @@ class GanTask:
             spec = self.model.mel_spec
             return {name: loss.per_example(generated, batch, spec) for name, loss in losses.items()}
 
-        return jax.tree.map(jnp.mean, data_parallel(per_example)((), generated, batch))
+        own = {name: x for name, x in (generated.losses or {}).items() if name in self.weights}
+        return jax.tree.map(jnp.mean, data_parallel(per_example)((), generated, batch) | own)
 
     def adversarial_losses(
         self, critics: Params, real: jax.Array, fake: jax.Array, context: StepContext
@@ -194,7 +213,7 @@ class GanTask:
             return self.weighted_sum(terms), spectral
 
         (loss, spectral), grads = jax.value_and_grad(critics_loss, has_aux=True)(critics["params"])
-        params, moments, norm, finite = self.optimizer.update(
+        params, moments, norm, finite = self.critics_optimizer.update(
             critics["params"], state["critics_optimizer"], grads, loss, rate
         )
         # The power iteration never sees the batch, so it is sound even if the update was not.

@@ -1,6 +1,7 @@
-"""AdamW with its schedule, and an update that never applies a non-finite gradient."""
+"""AdamW or Muon with a schedule, an average of the weights, and only finite updates."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,24 @@ import optax
 
 from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.errors import require, require_positive, require_steps
+
+METHODS = ("adamw", "muon")
+NEWTON_SCHULZ_STEPS = 4
+LEAST_MUON_SIDE = 16  # A thinner matrix, such as a last layer's, is left to AdamW.
+
+
+def muon_axes(params: Params) -> Any:
+    """Each kernel as a matrix from its taps and inputs to its outputs."""
+
+    def axes(path: Any, leaf: jax.Array) -> Any:
+        if (
+            path[-1].key != "kernel"
+            or min(leaf.size // leaf.shape[-1], leaf.shape[-1]) < LEAST_MUON_SIDE
+        ):
+            return None
+        return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), leaf.ndim - 1)
+
+    return jax.tree.map_with_path(axes, params)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,11 +42,14 @@ class Optimizer:
     decay_every: int = 1000
     decay_start: int = 0
     min_learning_rate: float = 0.0
+    method: str = "adamw"
+    average_decay: float = 0.0  # Of the exponential moving average (EMA). 0 keeps none.
 
     def __post_init__(self) -> None:
         require_positive(self, "learning_rate", "decay_rate", "decay_every", prefix="optimizer.")
         require_steps(self, "warmup_steps", "decay_every", "decay_start", prefix="optimizer.")
-        for name in ("b1", "b2"):
+        require(self.method in METHODS, f"optimizer.method must be one of {', '.join(METHODS)}.")
+        for name in ("b1", "b2", "average_decay"):
             beta = getattr(self, name)
             require(
                 0 <= beta < 1 and np.float32(beta) < 1,
@@ -38,6 +60,10 @@ class Optimizer:
             value = getattr(self, name)
             require(value >= 0, f"optimizer.{name} is {value}: it must be 0 or more.")
         require(self.decay_rate <= 1, "optimizer.decay_rate must be at most 1.")
+
+    @property
+    def state_layout(self) -> dict[str, Any]:
+        return {"method": self.method, "average": self.average_decay > 0}
 
     def rate(self, step: jax.Array) -> jax.Array:
         """A function of the run's step, and not of Adam's count, which a skipped update holds."""
@@ -54,11 +80,31 @@ class Optimizer:
         warmup = optax.linear_schedule(0.0, 1.0, max(self.warmup_steps, 1))
         return jnp.asarray(warmup(step + 1) * decay(step))
 
-    def adamw(self, rate: jax.Array | float) -> optax.GradientTransformation:
-        return optax.adamw(rate, self.b1, self.b2, weight_decay=self.weight_decay)
+    def transformation(self, rate: jax.Array | float) -> optax.GradientTransformation:
+        if self.method == "adamw":
+            return optax.adamw(rate, self.b1, self.b2, weight_decay=self.weight_decay)
+        # Muon (Jordan et al., 2024), scaled to take AdamW's learning rates (Liu et al., 2025).
+        return optax.contrib.muon(
+            rate,
+            ns_steps=NEWTON_SCHULZ_STEPS,
+            beta=self.b1,
+            weight_decay=self.weight_decay,
+            adam_b1=self.b1,
+            adam_b2=self.b2,
+            adam_weight_decay=self.weight_decay,
+            muon_weight_dimension_numbers=muon_axes,
+            consistent_rms=0.2,
+        )
+
+    def averaged(self, state: Params, model: Params, step: jax.Array | int) -> Params:
+        """The state's next "average" item, if it has one. Early steps are soon forgotten."""
+        if not self.average_decay:
+            return {}
+        share = jnp.maximum(1 - self.average_decay, 9 / (10.0 + step))
+        return {"average": optax.incremental_update(model, state.get("average", model), share)}
 
     def init(self, params: Params) -> optax.OptState:
-        return self.adamw(0.0).init(params)
+        return self.transformation(0.0).init(params)
 
     def update(
         self,
@@ -72,9 +118,9 @@ class Optimizer:
         norm = optax.tree.norm(grads)
         finite = jnp.isfinite(norm) & jnp.isfinite(loss)
         if self.clip_norm > 0:
-            # Not chained with AdamW, so that the saved moments do not depend on clipping.
+            # Not chained with the optimizer, so that the saved moments do not depend on clipping.
             grads = optax.clip_by_global_norm(self.clip_norm).update(grads, optax.EmptyState())[0]
-        updates, new_moments = self.adamw(rate).update(grads, moments, params)
+        updates, new_moments = self.transformation(rate).update(grads, moments, params)
         updated = (optax.apply_updates(params, updates), new_moments)
         params, moments = optax.tree.where(finite, updated, (params, moments))
         return params, moments, norm, finite

@@ -38,12 +38,14 @@ def segment_frames(length: int, hop: int) -> int:
 
 def describe_task(task: Task) -> dict[str, Any]:
     """The settings that a saved state belongs to."""
-    return describe_model(task.model) | task.state_layout
+    return (
+        describe_model(task.model) | task.state_layout | {"optimizer": task.optimizer.state_layout}
+    )
 
 
 def with_added_fields(saved: dict[str, Any]) -> dict[str, Any]:
     """An earlier `describe_task`, with the default of each field that was added since."""
     model = build_model(saved)
-    defaults = TASKS[model.task].default_layout()
-    sections = {name: fields | saved[name] for name, fields in defaults.items() if name in saved}
+    defaults = TASKS[model.task].default_layout() | {"optimizer": Optimizer().state_layout}
+    sections = {name: fields | saved.get(name, {}) for name, fields in defaults.items()}
     return saved | describe_model(model) | sections

@@ -37,6 +37,9 @@ class Task(Protocol):
     def model(self) -> VocoderModel: ...
 
     @property
+    def optimizer(self) -> Optimizer: ...
+
+    @property
     def slice_shape(self) -> SliceShape: ...
 
     @property

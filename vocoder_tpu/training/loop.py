@@ -35,7 +35,9 @@ class Loop:
         self._plan, self._sharded, self._workdir = plan, sharded, workdir
         train_spans, held_out_spans = split_corpus(corpus)
         shape = plan.task.slice_shape
-        self._train = Slices(corpus, train_spans, shape, plan.batch_size, plan.seed)
+        self._train = Slices(
+            corpus, train_spans, shape, plan.batch_size, plan.seed, plan.augmentation
+        )
         self._held_out = HeldOutSlices(sharded, corpus, held_out_spans)
         self._held_out_clips = [corpus.read_span(span) for span in held_out_spans]
         self._rows = local_rows(sharded.mesh, plan.batch_size)

@@ -3,20 +3,21 @@
 import dataclasses
 from typing import Any
 
-from vocoder_tpu.base.errors import require, require_positive
+from vocoder_tpu.base.errors import MAX_STEPS, require, require_positive
+from vocoder_tpu.datasets.batch import Augmentation
 from vocoder_tpu.datasets.prepare import DataRequest
 from vocoder_tpu.tasks.state import State
 from vocoder_tpu.tasks.task import Task
 
-MAX_INT32 = 2**31 - 1
 # Of the numbers that reach the devices. Only Python counts the others, so they may be any size.
-LIMITS = {"seed": MAX_INT32, "num_steps": MAX_INT32, "batch_size": 65_536}
+LIMITS = {"seed": MAX_STEPS, "num_steps": MAX_STEPS, "batch_size": 65_536}
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
     task: Task
     data: DataRequest
+    augmentation: Augmentation
     pretrained: State  # Empty, unless fine-tuning.
     config: dict[str, Any]  # Only recorded, and compared between hosts.
     seed: int

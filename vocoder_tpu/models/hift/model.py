@@ -14,7 +14,7 @@ from vocoder_tpu.layers.blocks import ResidualBlock
 from vocoder_tpu.layers.conv import Conv
 from vocoder_tpu.layers.edges import Edges
 from vocoder_tpu.models.base import MODELS
-from vocoder_tpu.models.gan_model import Generated, GraphInput
+from vocoder_tpu.models.gan_model import Generated, GraphInput, Recording
 from vocoder_tpu.models.generator import Generator
 from vocoder_tpu.models.hift.source import (
     HARMONICS,
@@ -42,6 +42,7 @@ class Hift(Generator):
     istft_hop: int = 4
     f0_width: int = 512
     f0_scale: float = 1.0  # Hz for each unit of the predictor's output.
+    source_scale: float = 1.0  # Of the source's spectra. A louder one is heeded sooner.
 
     snake: ClassVar[bool] = True
     controls: ClassVar[tuple[str, ...]] = ("f0",)
@@ -80,6 +81,15 @@ class Hift(Generator):
         noise = draw_noise(keys, start, mel.shape[1], self.mel_spec.hop_length)
         return self.generate(mel, noise, start, self.slice_edges(mel))
 
+    @nn.compact
+    def teacher_forced(self, mel: jax.Array, keys: jax.Array, recording: Recording) -> Generated:
+        """The source takes the recording's F0 and phase, so the audio learns to follow it."""
+        assert recording.f0 is not None
+        start, edges = jnp.zeros(len(mel), jnp.int32), self.slice_edges(mel)
+        noise = draw_noise(keys, start, mel.shape[1], self.mel_spec.hop_length)
+        source = self.excite(recording.f0, noise, start, edges, recording.audio)
+        return Generated(self.decode(mel, source, edges), self.predict_f0(mel, edges))
+
     @nn.nowrap
     def initial_carry(self, batch: int) -> jax.Array:
         """The phase of the source before the window's first frame of F0."""
@@ -90,7 +100,7 @@ class Hift(Generator):
         frames = edges.length + 2 * self.source_context
         first_frame = window.position - self.source_context
         noise = draw_noise(window.keys, first_frame, frames, self.mel_spec.hop_length)
-        audio, f0 = self.generate(window.mel, noise, carry, edges, window.f0)
+        audio, f0, _ = self.generate(window.mel, noise, carry, edges, window.f0)
         assert f0 is not None
         passed = jnp.arange(frames) < window.count[:, None]
         return carry + jnp.sum(frame_ticks(f0, self.mel_spec), axis=1, where=passed), audio
@@ -143,10 +153,17 @@ class Hift(Generator):
 
     @nn.nowrap
     def excite(
-        self, f0: jax.Array, noise: SourceNoise, start_ticks: jax.Array, edges: Edges
+        self,
+        f0: jax.Array,
+        noise: SourceNoise,
+        start_ticks: jax.Array,
+        edges: Edges,
+        recording: jax.Array | None = None,
     ) -> jax.Array:
         """(batch, frames) Hz -> the source, (batch, frames * hop)."""
-        waves = harmonics(f0, noise, start_ticks, self.mel_spec, self.interpolated_phase, edges)
+        waves = harmonics(
+            f0, noise, start_ticks, self.mel_spec, self.interpolated_phase, edges, recording
+        )
         return jnp.tanh(Conv(1, 1, norm=None, name="source_mix")(waves))[..., 0]
 
     @nn.nowrap
@@ -185,7 +202,7 @@ class Hift(Generator):
             padding=((stride // 2, stride // 2),),
             norm=None,
             name=f"source_down_{stage}",
-        )(spectra.astype(self.dtype))
+        )((self.source_scale * spectra).astype(self.dtype))
         block = ResidualBlock(
             self.source_kernels[stage],
             self.source_dilations,
@@ -195,7 +212,14 @@ class Hift(Generator):
         return block(edges.narrow(x, self.source_margins[stage]), edges)
 
     def __post_init__(self) -> None:
-        sizes = ("source_kernels", "source_dilations", "istft_hop", "f0_width", "f0_scale")
+        sizes = (
+            "source_kernels",
+            "source_dilations",
+            "istft_hop",
+            "f0_width",
+            "f0_scale",
+            "source_scale",
+        )
         require_positive(self, *sizes, prefix="model.")
         super().__post_init__()
         stages = len(self.upsample_rates)

@@ -1,8 +1,4 @@
-"""HiFT's harmonic source: sines at multiples of F0, with noise.
-
-Phase is summed over frames as an integer. It wraps for free and sums to the same value in any
-order, so a tone is as pure after hours as at the start, however the clip is cut up.
-"""
+"""HiFT's harmonic source: sines at multiples of F0, with noise."""
 
 from typing import NamedTuple
 
@@ -12,13 +8,13 @@ import numpy as np
 
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.layers.edges import Edges
+from vocoder_tpu.layers.phase import lock_phase, to_cycles, to_ticks, wrap
 from vocoder_tpu.models.window import frame_keys
 
 HARMONICS = 9
 AMPLITUDE = 0.1
 VOICED_ABOVE_HZ = 10.0
 VOICED_NOISE, UNVOICED_NOISE = 0.003, AMPLITUDE / 3
-TICKS_PER_CYCLE = 2**24  # As fine as a float32 can be, and a divisor of int32's range.
 
 
 class SourceNoise(NamedTuple):
@@ -36,7 +32,7 @@ def draw_noise(keys: jax.Array, first_frame: jax.Array, frames: int, hop: int) -
 
 def frame_ticks(f0: jax.Array, spec: MelSpec) -> jax.Array:
     """How far the fundamental's phase turns during each frame."""
-    return jnp.round(f0 * (spec.hop_length / spec.sample_rate * TICKS_PER_CYCLE)).astype(jnp.int32)
+    return to_ticks(f0 * (spec.hop_length / spec.sample_rate))
 
 
 def fundamental_phase(
@@ -44,7 +40,7 @@ def fundamental_phase(
 ) -> jax.Array:
     """(batch, frames) Hz -> (batch, frames, hop) cycles."""
     ticks = start_ticks[:, None] + jnp.cumsum(frame_ticks(f0, spec), axis=1)
-    at_frame = ((ticks & (TICKS_PER_CYCLE - 1)) / TICKS_PER_CYCLE)[..., None]
+    at_frame = to_cycles(ticks)[..., None]
     turn = (f0 * (spec.hop_length / spec.sample_rate))[..., None]
     samples = np.arange(spec.hop_length, dtype=np.float32)
     if not interpolated:
@@ -65,13 +61,15 @@ def harmonics(
     spec: MelSpec,
     interpolated: bool,
     edges: Edges,
+    recording: jax.Array | None = None,
 ) -> jax.Array:
     """(batch, frames) Hz, 0 outside the clip -> (batch, frames * hop, HARMONICS)."""
     phase = fundamental_phase(f0, start_ticks, spec, interpolated, edges)
+    phase = phase if recording is None else lock_phase(phase, recording)
     cycles = (phase - jnp.floor(phase))[..., None] * np.arange(1, HARMONICS + 1, dtype=np.float32)
     if not interpolated:
         cycles += noise.start_phase[:, None, None]
-    sines = AMPLITUDE * jnp.sin(2 * np.pi * (cycles - jnp.round(cycles)))
+    sines = AMPLITUDE * jnp.sin(2 * np.pi * wrap(cycles))
     hiss = noise.samples.reshape(sines.shape)
     voiced = (f0 > VOICED_ABOVE_HZ)[..., None, None]
     mixed = jnp.where(voiced, sines + VOICED_NOISE * hiss, UNVOICED_NOISE * hiss)

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from vocoder_tpu.audio import mu_law
 from vocoder_tpu.base.arrays import Params, ceil_div, crop
 from vocoder_tpu.base.errors import require, require_positive
-from vocoder_tpu.layers.conv import Conv, RepeatConv, declare_kernel, dense
+from vocoder_tpu.layers.conv import Conv, RepeatConv, declare_kernel
+from vocoder_tpu.layers.dense import dense
 from vocoder_tpu.models.base import MODELS, VocoderModel
 from vocoder_tpu.models.hop import require_hop
 from vocoder_tpu.models.wavegru import scan

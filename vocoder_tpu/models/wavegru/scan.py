@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from vocoder_tpu.layers.conv import dense
+from vocoder_tpu.layers.dense import dense
 
 
 class Recurrent(NamedTuple):

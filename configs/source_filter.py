@@ -1,0 +1,89 @@
+"""A source-filter vocoder, on HiFi-GAN's mel at 22,050 Hz or BigVGAN's at 24,000 or 44,100."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from vocoder_tpu.configs.common import SAMPLE, TINY, gan_config, with_variant
+
+DEFAULT_VARIANT = "22k"
+VARIANTS: dict[str, dict[str, Any]] = {
+    "22k": {},
+    "24k": {"mel.sample_rate": 24_000, "mel.bands": 100, "mel.max_hz": 12_000.0},
+    "44k": {
+        "segment_length": 32_768,
+        "mel.sample_rate": 44_100,
+        "mel.fft_size": 2048,
+        "mel.window_length": 2048,
+        "mel.hop_length": 512,
+        "mel.bands": 128,
+        "mel.max_hz": 22_050.0,
+        "critics.resolutions": ((2048, 240, 1200), (4096, 480, 2400), (1024, 100, 480)),
+    },
+    # Narrow and shallow. It ends before its critics start.
+    "demo": {
+        "data": SAMPLE,
+        "num_steps": 6_000,
+        "critic_start_step": 6_000,
+        "batch_size": 5,
+        "segment_length": 12_288,
+        "log_every": 100,
+        "eval_every": 2_000,
+        "checkpoint_every": 2_000,
+        "model.width": 128,
+        "model.block_kernels": (3, 3, 3),
+        "model.training_projections": 7,
+        "critics.width": 128,
+        "optimizer.method": "muon",
+        "optimizer.learning_rate": 4e-3,
+        "optimizer.warmup_steps": 30,
+        "optimizer.decay_start": 3_000,
+        "optimizer.decay_every": 30,
+        "optimizer.decay_rate": 0.965,
+        "optimizer.min_learning_rate": 1e-4,
+    },
+    "tiny": TINY
+    | {
+        "critic_start_step": 10,
+        "segment_length": 2048,
+        "model.width": 16,
+        "model.block_kernels": (3,),
+        "model.projections": 2,
+        "model.training_projections": 1,
+        "critics.periods": (3,),
+        "critics.resolutions": ((128, 64, 128),),
+        "critics.width": 16,
+        "optimizer.warmup_steps": 0,
+    },
+}
+
+
+def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
+    config = gan_config()
+    config.num_steps = 400_000
+    config.critic_start_step = 100_000
+    config.critic_warmup_steps = 2_000
+    config.batch_size = 32
+    config.segment_length = 16_384
+    config.teacher_forcing = True
+    config.model.update(
+        kind="source_filter",
+        width=512,
+        block_kernels=(3, 3, 3, 1, 1, 1, 1, 1),
+        projections=12,  # Each adds a frame of look-ahead.
+        training_projections=12,
+    )
+    config.critics.update(
+        last_period_stride=1, resolutions=((1024, 120, 600), (2048, 240, 1200), (512, 50, 240))
+    )
+    config.loss.update(spectral=45.0, pitch=22.0, restoration=45.0, feature_matching=2.0)
+    config.augmentation.update(max_speed=1.25, max_gain_db=6.0, blurred_share=0.3)
+    config.optimizer.update(
+        learning_rate=5e-4,
+        b2=0.98,
+        weight_decay=0.01,
+        clip_norm=45.0,
+        warmup_steps=1_000,
+        decay_rate=0.993,
+    )
+    return with_variant(config, VARIANTS, variant)

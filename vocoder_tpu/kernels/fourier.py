@@ -1,0 +1,61 @@
+"""The real Fourier transform along the last axis, with a spectrum as (real, imaginary) parts.
+
+A CPU or GPU runs an FFT. For a TPU, and in an export, it is a matrix product at full precision.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vocoder_tpu.audio.stft import POWER_FLOOR, exact_matmul
+from vocoder_tpu.kernels.target import current_target
+
+Parts = tuple[jax.Array, jax.Array]
+
+
+def rfft(x: jax.Array) -> Parts:
+    """(..., size) -> twice (..., size // 2 + 1). The size must be even."""
+    if current_target() in ("cpu", "gpu"):
+        return _by_fft(x)
+    real, imaginary = _forward_matrices(x.shape[-1])
+    return exact_matmul(x, real), exact_matmul(x, imaginary)
+
+
+def irfft(real: jax.Array, imaginary: jax.Array) -> jax.Array:
+    if current_target() in ("cpu", "gpu"):
+        return jnp.fft.irfft(jax.lax.complex(real, imaginary))
+    size = 2 * (real.shape[-1] - 1)
+    of_real, of_imaginary = ((m * _multiplicity(size) / size).T for m in _forward_matrices(size))
+    return exact_matmul(real, of_real) + exact_matmul(imaginary, of_imaginary)
+
+
+def magnitude(spectrum: Parts) -> jax.Array:
+    return jnp.sqrt(spectrum[0] ** 2 + spectrum[1] ** 2 + POWER_FLOOR)
+
+
+@functools.cache
+def _forward_matrices(size: int) -> tuple[np.ndarray, np.ndarray]:
+    spectra = np.fft.rfft(np.eye(size))
+    return spectra.real.astype(np.float32), spectra.imag.astype(np.float32)
+
+
+def _multiplicity(size: int) -> np.ndarray:
+    """How many bins of the full spectrum each bin stands for."""
+    return np.pad(np.full(size // 2 - 1, 2, np.float32), 1, constant_values=1)
+
+
+@jax.custom_vjp
+def _by_fft(x: jax.Array) -> Parts:
+    spectrum = jnp.fft.rfft(x)
+    return spectrum.real, spectrum.imag
+
+
+def _transpose(_: None, d_parts: Parts) -> tuple[jax.Array]:
+    """A real transform, where JAX's own gradient takes a complex one of twice the work."""
+    size = 2 * (d_parts[0].shape[-1] - 1)
+    return (irfft(*(part * (size / _multiplicity(size)) for part in d_parts)),)
+
+
+_by_fft.defvjp(lambda x: (_by_fft(x), None), _transpose)
