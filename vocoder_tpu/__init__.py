@@ -22,9 +22,11 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 def load(model: str | os.PathLike[str]) -> Vocoder:
     """Opens a model folder, or the latest checkpoint of a workdir."""
     # Imported here so that `--help` does not wait for JAX.
-    from vocoder_tpu.formats.stored_model import read_model
+    from vocoder_tpu.convert.opening import open_model
     from vocoder_tpu.inference.forks import require_unforked
     from vocoder_tpu.inference.vocoder import Vocoder
+    from vocoder_tpu.models.description import build_model
 
     require_unforked()
-    return Vocoder(*read_model(model))
+    description, state = open_model(model)
+    return Vocoder(build_model(description), state["model"])

@@ -11,7 +11,7 @@ def configure_process(flags: argparse.Namespace) -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # It logs errors about strings.
     os.environ.setdefault("VOCODER_TPU_QUIET_TENSORFLOW", "1")
     share_bucket_client()
-    if flags.command in ("train", "prepare"):
+    if flags.takes_config:
         silence_training_libraries()
 
 

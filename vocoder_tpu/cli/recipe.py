@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from vocoder_tpu.base.errors import require, tell
 from vocoder_tpu.cli.config import flatten
-from vocoder_tpu.formats.stored_model import read_stored
+from vocoder_tpu.convert.opening import open_model
 from vocoder_tpu.models.description import with_tuples
 from vocoder_tpu.tasks.recipe import task_from
 from vocoder_tpu.tasks.state import State
@@ -36,7 +36,7 @@ def for_fine_tuning(
     The stored weights come with it.
     """
     config = copy.deepcopy(config)
-    description, state = read_stored(path, more_items=("critics",))
+    description, state = open_model(path, more_items=("critics",))
     kind = description["model"]["kind"]
     require(kind == config.model.kind, f"{path} is a {kind} model. Use --config={kind}.")
     for section in ("model", "mel", "critics"):

@@ -4,32 +4,21 @@ import argparse
 import hashlib
 import os
 import time
-import typing
 from pathlib import Path
 
 import jax
 
-from vocoder_tpu.base.errors import Explained, Refusal, require, tell
+from vocoder_tpu.base.errors import Explained, Refusal, require
 from vocoder_tpu.base.progress import PROGRESS
 from vocoder_tpu.cli.compile_cache import keep_compiled_programs
-from vocoder_tpu.cli.config import config_name, load_config
-from vocoder_tpu.cli.recipe import build_task, compute_dtype, for_fine_tuning
+from vocoder_tpu.cli.config import config_name
+from vocoder_tpu.cli.plan import make_plan
 from vocoder_tpu.cli.watchdog import Watchdog
-from vocoder_tpu.datasets.prepare import DataRequest, prepare
 from vocoder_tpu.formats.checkpoints import finished_steps
 from vocoder_tpu.storage.files import absolute, is_remote
 from vocoder_tpu.storage.locks import exclusively
 from vocoder_tpu.training import hosts
-from vocoder_tpu.training.plan import Plan
 from vocoder_tpu.training.run import train
-
-
-def run_prepare(flags: argparse.Namespace) -> None:
-    # A job may be training on this machine's accelerators.
-    jax.config.update("jax_platforms", "cpu")
-    plan = make_plan(flags, flags.init_from)
-    corpus = prepare(plan.data, plan.task.model.mel_spec, plan.task.slice_shape.f0)
-    tell(f"Prepared in {corpus.folder}.")
 
 
 def run_train(flags: argparse.Namespace) -> None:
@@ -81,22 +70,3 @@ def cluster_of(flags: argparse.Namespace) -> hosts.Cluster | None:
         "I from 0 to N - 1.",
     )
     return hosts.Cluster(*values)
-
-
-def make_plan(flags: argparse.Namespace, init_from: str | None) -> Plan:
-    config = load_config(flags.config, flags.overrides)
-    settings = [name for name, kind in typing.get_type_hints(Plan).items() if kind in (int, float)]
-    missing = [name for name in (*settings, "data", "dtype", "model") if name not in config]
-    require(not missing, f"The config lacks {', '.join(missing)}. Start from a packaged one.")
-    config.data = config.data if flags.data is None else flags.data
-    require(config.data, "--data is empty. Give a folder of audio, or tfds:NAME.")
-    config, pretrained = (
-        for_fine_tuning(config, init_from, flags.overrides) if init_from else (config, {})
-    )
-    return Plan(
-        task=build_task(config, compute_dtype(config.dtype)),
-        data=DataRequest(config.data, flags.mels, flags.mel_layout, flags.mel_format),
-        pretrained=pretrained,
-        config=config.to_dict() | {"init_from": init_from},
-        **{name: config[name] for name in settings},
-    )

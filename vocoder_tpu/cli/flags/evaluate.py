@@ -1,0 +1,17 @@
+"""`evaluate`."""
+
+from vocoder_tpu.cli.flags.base import MODEL_HELP, Commands
+from vocoder_tpu.cli.flags.data import DATA_HELP
+
+
+def add_commands(commands: Commands) -> None:
+    summary = "Resynthesize audio, and write report.json and index.html."
+    command = commands.add("evaluate", "evaluate", summary)
+    command.add_argument("--model", required=True, help=MODEL_HELP)
+    command.add_argument("--output", required=True, metavar="DIR")
+    command.add_argument(
+        "--data", required=True, help=f"{DATA_HELP}; of tfds:NAME, only what training holds out"
+    )
+    command.add_argument(
+        "--held_out", action="store_true", help="score only what training on DATA holds out"
+    )

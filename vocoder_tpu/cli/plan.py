@@ -1,0 +1,30 @@
+"""From flags to everything that defines a run."""
+
+import argparse
+import typing
+
+from vocoder_tpu.base.errors import require
+from vocoder_tpu.cli.config import load_config
+from vocoder_tpu.cli.data_request import data_request
+from vocoder_tpu.cli.recipe import build_task, compute_dtype, for_fine_tuning
+from vocoder_tpu.datasets.batch import Augmentation
+from vocoder_tpu.training.plan import Plan
+
+
+def make_plan(flags: argparse.Namespace, init_from: str | None) -> Plan:
+    config = load_config(flags.config, flags.overrides)
+    settings = [name for name, kind in typing.get_type_hints(Plan).items() if kind in (int, float)]
+    missing = [name for name in (*settings, "data", "dtype", "model") if name not in config]
+    require(not missing, f"The config lacks {', '.join(missing)}. Start from a packaged one.")
+    data = data_request(flags, config)
+    config, pretrained = (
+        for_fine_tuning(config, init_from, flags.overrides) if init_from else (config, {})
+    )
+    return Plan(
+        task=build_task(config, compute_dtype(config.dtype)),
+        data=data,
+        augmentation=Augmentation(**config.get("augmentation", {})),
+        pretrained=pretrained,
+        config=config.to_dict() | {"data": flags.data or config.data, "init_from": init_from},
+        **{name: config[name] for name in settings},
+    )
