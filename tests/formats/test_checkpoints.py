@@ -10,6 +10,7 @@ from etils import epath
 import vocoder_tpu
 from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.formats import checkpoints
+from vocoder_tpu.formats.stored_model import read_stored
 
 
 @pytest.fixture
@@ -52,3 +53,8 @@ def test_a_load_follows_training_to_a_later_checkpoint(steps, monkeypatch, capsy
     monkeypatch.setattr(checkpoints, "read_item", read_after_training_moves_on)
     assert checkpoints.read_latest(epath.Path(steps.parent), ["model"])[0] == 40
     assert capsys.readouterr().err == ""
+
+
+def test_a_description_names_its_model_and_step(steps):
+    for model, step in [(steps.parent, 30), (steps / "20", 20), (steps / "../../model", None)]:
+        assert read_stored(model)[0]["origin"] == {"model": str(model), "step": step}

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,11 +28,14 @@ def read_model(path: PathLike) -> tuple[VocoderModel, Params]:
 def read_stored(
     path: PathLike, more_items: tuple[str, ...] = ()
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The description, and the folded "model" with those of `more_items` that are stored too."""
+    """The description, and the folded "model" with those of `more_items` that are stored too.
+
+    The description's "origin" has the name that was given, and the step if that is a checkpoint.
+    """
     folder = absolute(path)
     if (folder / DESCRIPTION_FILE).exists():
         model, params = read_model_folder(folder)
-        return describe_model(model), {"model": params}
+        return describe_model(model) | origin(path, None), {"model": params}
     one_step = folder.parent.name == CHECKPOINTS and folder.name.isdigit()
     workdir = folder.parent.parent if one_step else folder
     record = read_record(workdir)
@@ -43,12 +47,16 @@ def read_stored(
     # Late, as Optax is slow to import and a model folder does not need it.
     from vocoder_tpu.tasks.recipe import with_added_fields
 
-    state = read_items(
+    step, state = read_items(
         workdir, int(folder.name) if one_step else None, (*INFERENCE_ITEMS, *more_items)
     )
     folded = jax.device_get(jax.jit(inference_params)(state))
     others = {item: state[item] for item in more_items if item in state}
-    return with_added_fields(record.identity), others | {"model": folded}
+    return with_added_fields(record.identity) | origin(path, step), others | {"model": folded}
+
+
+def origin(path: PathLike, step: int | None) -> dict[str, Any]:
+    return {"origin": {"model": os.fspath(path), "step": step}}
 
 
 @contextlib.contextmanager
@@ -63,13 +71,15 @@ def root_logger_untouched() -> Iterator[None]:
 
 
 @root_logger_untouched()
-def read_items(workdir: epath.Path, step: int | None, items: tuple[str, ...]) -> dict[str, Any]:
+def read_items(
+    workdir: epath.Path, step: int | None, items: tuple[str, ...]
+) -> tuple[int, dict[str, Any]]:
     # Orbax is slow to import, and a model folder does not need it.
     from vocoder_tpu.formats import checkpoints
 
     if step is None:
-        return checkpoints.read_latest(workdir, items)[1]
+        return checkpoints.read_latest(workdir, items)
     try:
-        return checkpoints.read_checkpoint(workdir, step, items)
+        return step, checkpoints.read_checkpoint(workdir, step, items)
     except checkpoints.DamagedCheckpoint as damage:
         raise Refusal(f"{damage} Choose another step.") from None
