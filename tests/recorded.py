@@ -8,7 +8,7 @@ from flax import traverse_util
 
 from tests.parity import weights
 from vocoder_tpu.audio.mel import MelSpec
-from vocoder_tpu.convert.torch_names import torch_layer
+from vocoder_tpu.convert.trunk import TrunkFamily
 from vocoder_tpu.models.hifigan import HifiGan
 from vocoder_tpu.models.hift import Hift
 from vocoder_tpu.models.wavegru import WaveGru
@@ -64,7 +64,7 @@ def hifigan_params(case):
     model, source, params = MODELS[case], tensors(case), {}
     shapes = jax.eval_shape(model.initial_params, jax.random.key(0))
     for path in {leaf[:-1] for leaf in traverse_util.flatten_dict(shapes)}:
-        name = torch_layer(path, model).name
+        name = TrunkFamily().tensor((*path, "bias"), model).key.removesuffix(".bias")
         if name.startswith("ups."):
             layer = pax_conv(source, f"{name}.modules.0")
             layer["kernel"] = layer["kernel"][::-1].swapaxes(1, 2)

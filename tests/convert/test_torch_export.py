@@ -11,8 +11,8 @@ from tests.convert import torch_models
 from tests.convert.torch_models import torch
 from tests.small_models import random_mel, random_params
 from vocoder_tpu.base.errors import Refusal
+from vocoder_tpu.convert.importing import import_checkpoint
 from vocoder_tpu.convert.torch_export import export_torch
-from vocoder_tpu.convert.torch_import import import_checkpoint
 from vocoder_tpu.inference.vocoder import Vocoder
 from vocoder_tpu.models.hift.source import SourceNoise
 
@@ -120,7 +120,7 @@ def test_a_config_in_the_way_is_kept(tmp_path):
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (small_models.MODELS["wavegru"], "for HiFi-GAN and HiFT"),
+        (small_models.MODELS["wavegru"], "no PyTorch code base"),
         (with_mel(HIFIGAN, centered=True), "mel.centered"),
         (with_mel(HIFIGAN, log_base=10.0), "mel.log_base"),
         (with_mel(HIFT, scale="htk"), "mel.scale"),

@@ -16,7 +16,7 @@ from tests.small_models import random_mel
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.convert.commands import import_model
-from vocoder_tpu.convert.torch_import import import_checkpoint
+from vocoder_tpu.convert.importing import import_checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")
 
@@ -158,12 +158,12 @@ def test_a_wrong_config_is_refused(config, cause, state, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda state: {"mpd": state, "msd": state, "steps": 1}, "only critics"),
-        (lambda state: [1, 2], "no HiFi-GAN or HiFT generator"),
+        (lambda state: {"mpd": {"discriminators.0.convs.0.bias": torch.ones(3)}}, "only critics"),
+        (lambda state: [1, 2], "no generator that this release knows"),
         (lambda state: state | {"ups.0.weight_g": state["ups.0.weight_g"] * np.nan}, "NaN.*ups.0"),
         (lambda state: state | {"ups.0.weight_g": torch.ones(3)}, "missing: ups.0.weight"),
         (lambda state: state | {"cond.bias": torch.ones(3)}, "left over: cond.bias"),
-        (lambda state: state | {"m_source.x": torch.ones(3)}, "not the HiFT of CosyVoice"),
+        (lambda state: state | {"f0_predictor.classifier.weight": torch.ones(3)}, "not HiFT"),
     ],
 )
 def test_other_contents_are_refused(change, cause, state, tmp_path):

@@ -8,7 +8,10 @@ import pytest
 from flax import traverse_util
 
 from tests import recorded, small_models
-from vocoder_tpu.convert.torch_names import torch_layer
+from vocoder_tpu.convert.families.hift import CosyVoiceHift
+from vocoder_tpu.convert.family import Checkpoint
+from vocoder_tpu.convert.importing import read_params
+from vocoder_tpu.convert.tensors import fold_gains
 from vocoder_tpu.layers.edges import Edges
 from vocoder_tpu.models.hift import Hift
 from vocoder_tpu.models.hift import source as hift_source
@@ -34,19 +37,10 @@ def test_matches_the_reference_and_its_parameter_count(case):
     shapes = traverse_util.flatten_dict(jax.eval_shape(model.initial_params, jax.random.key(0)))
     assert sum(np.prod(leaf.shape) for leaf in shapes.values()) == COUNTS[case]
 
-    params = {}
-    for path in shapes:
-        layer = torch_layer(path[:-1], model)
-        if path[-1] == "kernel" and f"{layer.name}.weight" in source:
-            params[path] = layer.from_torch(source[f"{layer.name}.weight"])
-        elif path[-1] == "kernel":
-            g, v = (source[f"{layer.name}.parametrizations.weight.original{i}"] for i in (0, 1))
-            params[path] = layer.from_torch(g * v / np.linalg.norm(v, axis=(1, 2), keepdims=True))
-        elif path[-1] != "gain":
-            params[path] = source[f"{layer.name}.{path[-1]}"]
+    params = read_params(CosyVoiceHift(), Checkpoint(case, fold_gains(source)), model, "HiFT")
     probe = Parts(**{f.name: getattr(model, f.name) for f in dataclasses.fields(model)})
     actual = jax.jit(probe.apply, static_argnames="method")(
-        {"params": traverse_util.unflatten_dict(params)},
+        {"params": params},
         *(expected[name] for name in ("mel", "f0", "source")),
         method="parts",
     )

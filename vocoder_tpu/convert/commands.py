@@ -9,7 +9,7 @@ from typing import NamedTuple
 from etils import epath
 
 from vocoder_tpu.base.errors import Refusal, require
-from vocoder_tpu.convert.torch_import import import_checkpoint
+from vocoder_tpu.convert.importing import import_checkpoint
 from vocoder_tpu.formats.model_folder import DESCRIPTION_FILE, WEIGHTS_FILE, write_model_folder
 from vocoder_tpu.formats.stored_model import read_model
 from vocoder_tpu.formats.workdir import CHECKPOINTS, RECORD_FILE

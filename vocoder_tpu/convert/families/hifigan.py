@@ -1,0 +1,81 @@
+"""The HiFi-GAN authors' `g_*` and `generator_*` files."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.base.errors import require
+from vocoder_tpu.convert.config_files import Config, read_sizes, write_sizes
+from vocoder_tpu.convert.family import FAMILIES, Checkpoint
+from vocoder_tpu.convert.forms import require_form
+from vocoder_tpu.convert.trunk import TRUNK_SIZES, TrunkFamily, read_mel, write_mel
+from vocoder_tpu.models.base import VocoderModel
+from vocoder_tpu.models.hifigan import HifiGan
+
+SIZES = TRUNK_SIZES | {"width": "upsample_initial_channel"}
+BRANCHES = {2: 3, 1: 2}  # How many dilations the authors' block of each depth reads.
+AUTHORS_BANDS = 80  # Written into their first convolution.
+
+
+@FAMILIES.register("hifigan")
+class AuthorsHifiGan(TrunkFamily):
+    title = "HiFi-GAN (jik876/hifi-gan)"
+
+    def recognises(self, checkpoint: Checkpoint) -> bool:
+        return (
+            "ups.0.bias" in checkpoint.tensors
+            and "f0_predictor.classifier.weight" not in checkpoint.tensors
+        )
+
+    def read_config(self, config: Config, checkpoint: Checkpoint) -> HifiGan:
+        sizes = read_sizes(config, SIZES)
+        depth = 2 if str(config["resblock"]) == "1" else 1
+        count, dilations = BRANCHES[depth], sizes["block_dilations"]
+        require(
+            all(len(block) >= count for block in dilations),
+            f"resblock {config['resblock']} needs {count} dilations in each block.",
+        )
+        sizes["block_dilations"] = tuple(block[:count] for block in dilations)
+        padded = bool(config.get("zero_padded", True))
+        return HifiGan(mel_spec=read_mel(config), **sizes, block_depth=depth, zero_padded=padded)
+
+    def writes(self, model: VocoderModel) -> bool:
+        return type(model) is HifiGan
+
+    def expressible(self, model: HifiGan, params: Params) -> tuple[HifiGan, Params]:
+        count, bands = BRANCHES[model.block_depth], model.mel_spec.bands
+        require_form(
+            all(len(dilations) <= count for dilations in model.block_dilations),
+            f"model.block_dilations is {model.block_dilations}, and the authors' block of depth "
+            f"{model.block_depth} has only {count}",
+        )
+        require_form(
+            bands == AUTHORS_BANDS,
+            f"mel.bands is {bands}, and the authors' generator takes only {AUTHORS_BANDS}",
+        )
+        return fill_blocks(*super().expressible(model, params))
+
+    def write_config(self, model: HifiGan) -> Config:
+        return {
+            "resblock": "1" if model.block_depth == 2 else "2",
+            **write_sizes(model, SIZES),
+            **write_mel(model.mel_spec),
+            "seed": 1234,  # Their inference script reads it.
+            "zero_padded": model.zero_padded,  # Their code ignores it, and an import restores it.
+        }
+
+    def nested(self, state: dict[str, Any]) -> dict[str, Any]:
+        return {"generator": state}
+
+
+def fill_blocks(model: HifiGan, params: Params) -> tuple[HifiGan, Params]:
+    """The same function, with branches of zeros up to the number that the authors' blocks have."""
+    count, filled = BRANCHES[model.block_depth], dict(params)
+    for name in (name for name in params if name.startswith("block_")):
+        idle = jax.tree.map(np.zeros_like, params[name]["conv_0_0"])
+        layers = np.ndindex(count, model.block_depth)
+        filled[name] = {f"conv_{branch}_{layer}": idle for branch, layer in layers} | params[name]
+    dilations = tuple(block + (1,) * (count - len(block)) for block in model.block_dilations)
+    return model.clone(block_dilations=dilations), filled

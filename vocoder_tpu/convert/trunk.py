@@ -1,0 +1,103 @@
+"""What the descendants of jik876/hifi-gan share: its key names, its config and its mel."""
+
+import dataclasses
+import re
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from vocoder_tpu.audio.mel import MelSpec
+from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.convert.config_files import Config, read_sizes, write_sizes
+from vocoder_tpu.convert.family import Family
+from vocoder_tpu.convert.forms import require_mel, with_input_scale
+from vocoder_tpu.convert.tensors import ParamPath, Tensor, in_layer, transposed_conv
+from vocoder_tpu.models.generator import Generator
+
+Trunk = TypeVar("Trunk", bound=Generator)
+
+# Our fields, and their names for them.
+MEL_SIZES = {
+    "sample_rate": "sampling_rate",
+    "fft_size": "n_fft",
+    "window_length": "win_size",
+    "hop_length": "hop_size",
+    "bands": "num_mels",
+}
+TRUNK_SIZES = {
+    "upsample_rates": "upsample_rates",
+    "upsample_kernels": "upsample_kernel_sizes",
+    "block_kernels": "resblock_kernel_sizes",
+    "block_dilations": "resblock_dilation_sizes",
+}
+
+
+class TrunkFamily(Family):
+    anchor = "conv_pre.weight"
+    ignored: ClassVar[tuple[str, ...]] = ("discriminator.*", "mpd.*", "msd.*")
+
+    def tensor(self, path: ParamPath, model: Any) -> Tensor:
+        match numbered(path):
+            case ("stem",), []:
+                name = "conv_pre"
+            case ("head",), []:
+                name = "conv_post"
+            case ("upsample",), [stage]:
+                return in_layer(f"ups.{stage}", path[-1], transposed_conv, normed=True)
+            case ("block", kind), [stage, index, branch, layer]:
+                block = stage * len(model.block_kernels) + index
+                name = f"resblocks.{block}.{branch_layer(kind, layer, model.block_depth)}.{branch}"
+            case _:
+                raise KeyError(path)
+        return in_layer(name, path[-1], normed=True)
+
+    def caveat(self, model: Any) -> str | None:
+        if any((k - rate) % 2 for k, rate in zip(model.upsample_kernels, model.upsample_rates)):
+            return (
+                "An upsampling kernel exceeds its rate by an odd number, so their code makes a few "
+                "samples too many. Here a clip is frames * hop long, and its very end differs."
+            )
+        return None
+
+    def expressible(self, model: Any, params: Params) -> tuple[Any, Params]:
+        require_authors_mel(model.mel_spec)
+        return plain_trunk(model, params)
+
+
+def numbered(path: ParamPath) -> tuple[tuple[str, ...], list[int]]:
+    """("block_0_1", "conv_2_0", "bias") -> ("block", "conv"), [0, 1, 2, 0]."""
+    kinds = tuple(re.sub(r"(_\d+)+$", "", part) for part in path[:-1])
+    return kinds, [int(number) for number in re.findall(r"_(\d+)", "/".join(path[:-1]))]
+
+
+def branch_layer(kind: str, layer: int, depth: int) -> str:
+    return {"conv": "convs", "snake": "activations"}[kind] + (str(layer + 1) if depth == 2 else "")
+
+
+def read_mel(config: Config) -> MelSpec:
+    sizes = read_sizes(config, MEL_SIZES)
+    top = sizes["sample_rate"] / 2 if config["fmax"] is None else config["fmax"]
+    return MelSpec(**sizes, min_hz=float(config["fmin"]), max_hz=float(top))
+
+
+def write_mel(spec: MelSpec) -> Config:
+    return write_sizes(spec, MEL_SIZES) | {"fmin": spec.min_hz, "fmax": spec.max_hz}
+
+
+def require_authors_mel(spec: MelSpec) -> None:
+    pad_mode = spec.pad_mode.replace("constant", "reflect")
+    require_mel(spec, dataclasses.replace(spec.plain(), centered=False, pad_mode=pad_mode))
+
+
+def plain_trunk(model: Trunk, params: Params) -> tuple[Trunk, Params]:
+    """The same function, of an unscaled mel, with each kernel an even number above its rate.
+
+    Otherwise their upsampling makes a position too many. A leading zero tap changes nothing else.
+    """
+    plain, kernels = params | {"stem": with_input_scale(params["stem"], model)}, []
+    for stage, (taps, rate) in enumerate(zip(model.upsample_kernels, model.upsample_rates)):
+        layer, extra = params[f"upsample_{stage}"], (taps - rate) % 2
+        kernel = np.pad(layer["kernel"], [(extra, 0), (0, 0), (0, 0)])
+        plain[f"upsample_{stage}"] = layer | {"kernel": kernel}
+        kernels.append(taps + extra)
+    return model.clone(upsample_kernels=tuple(kernels), mel_mean=0.0, mel_std=1.0), plain
