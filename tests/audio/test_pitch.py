@@ -25,6 +25,26 @@ def test_follows_a_glide_at_frame_centres(rate, hop, start, end):
     assert abs(cents.mean()) < 7  # Half a frame early or late is 14 cents or more.
 
 
+def sung_vowel(f0, rate, formants):
+    """Falling harmonics through resonances. A singer raises the first to meet a high note."""
+    harmonics = np.arange(1, 8000 / f0.mean())[:, None]
+    hz, gains = harmonics * f0, 1 / harmonics
+    for formant in (max(formants[0], f0.mean()), *formants[1:]):
+        gains = gains * formant**2 / np.abs(formant**2 - hz**2 + 1j * hz * (80 + formant / 30))
+    audio = np.sum(gains * np.sin(2 * np.pi * harmonics * np.cumsum(f0) / rate), axis=0)
+    return (0.3 * audio / np.abs(audio).max()).astype(np.float32)
+
+
+@pytest.mark.parametrize("formants", [(800, 1150, 2900), (300, 2100, 2950), (325, 700, 2700)])
+def test_follows_vibrato_from_a_basss_low_c_to_a_sopranos_high_one(formants):
+    rate, hop = 44100, 512
+    vibrato = 2 ** (np.sin(2 * np.pi * 5.5 * np.arange(40 * hop) / rate) / 24)  # 50 cents each way.
+    for note in 65.4 * 2 ** np.arange(0, 4.1, 0.5):
+        f0 = track_pitch(sung_vowel(note * vibrato, rate, formants), rate, hop)
+        cents = 1200 * np.log2((f0 / (note * vibrato[hop // 2 :: hop]))[4:-4])
+        assert np.median(abs(cents)) < 15 and abs(cents).max() < 35
+
+
 def test_noise_and_silence_between_tones_are_unvoiced():
     rate, part = 24000, 12000
     noise = np.random.default_rng(0).normal(0, 0.05, part)

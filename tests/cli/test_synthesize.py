@@ -9,7 +9,7 @@ from etils import epath
 
 import vocoder_tpu
 from tests.jobs import command, refusal
-from tests.small_models import HIFIGAN, MEL, random_mel, random_params
+from tests.small_models import HIFIGAN, HIFT, MEL, random_mel, random_params
 from tests.speech import RATE, sample, write
 from vocoder_tpu.audio.mel import MelSpec, log_mel
 from vocoder_tpu.audio.mel_formats import DEFINITIONS
@@ -54,6 +54,20 @@ def test_an_archive_and_a_named_format_give_the_same_audio(synthesize, model):
     np.savez("a", anything=mel.T / np.log(10))
     assert command(*synthesize, "a.npz", "--mel_format=log10") == 0
     assert_holds("out/a.wav", vocoder_tpu.load(model)(mel))
+
+
+def test_semitones_move_the_predicted_pitch(synthesize, tmp_path, capsys):
+    np.save("a", mel := random_mel(30))
+    assert "takes no semitones. These do: " in refusal(
+        capsys, *synthesize, "--semitones=2", "a.npy"
+    )
+    assert not os.path.exists("out")
+    write_model_folder(epath.Path(tmp_path / "hift"), HIFT, random_params(HIFT))
+    assert command("synthesize", "--model=hift", "--output=out", "--semitones=-12", "a.npy") == 0
+    vocoder = vocoder_tpu.load("hift")
+    f0 = vocoder.pitch(mel)
+    assert_holds("out/a.wav", vocoder(mel, f0=np.where(f0 > 10, f0 / 2, f0)))
+    assert np.abs(soundfile.read("out/a.wav")[0] - vocoder(mel)).max() > 1e-3
 
 
 class Code:

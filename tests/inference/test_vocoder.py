@@ -3,6 +3,7 @@ import functools
 import multiprocessing
 import pickle
 import re
+import subprocess
 import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor
@@ -188,6 +189,8 @@ def test_mel_takes_integers_stereo_and_other_rates():
         ("hifigan", random_mel(9), {"temperature": 0.5}, "no temperature"),
         ("hift", random_mel(9), {"f0": np.ones(8)}, "each of 9 frames"),
         ("hift", random_mel(9), {"f0": np.full(9, np.nan)}, "no NaN"),
+        ("hift", random_mel(9), {"semitones": 25}, "from -24 to 24"),
+        ("hift", random_mel(9), {"semitones": np.nan}, "from -24 to 24"),
         ("wavegru", random_mel(9), {"temperature": -1}, "0 or more"),
     ],
 )
@@ -292,3 +295,31 @@ def test_a_forked_child_is_told_to_spawn():
     process.join(60)
     process.kill()
     assert process.exitcode == 0
+
+
+FORKING_APPLICATION = """
+import multiprocessing, sys
+import jax, numpy
+
+def work():
+    jax.numpy.ones(3).block_until_ready() if sys.argv[1] == "child" else None
+    numpy.ones((300, 300)) @ numpy.ones((300, 300))  # BLAS starts threads of its own.
+    from tests.small_models import HIFIGAN, random_mel, random_params
+    from vocoder_tpu.inference.vocoder import Vocoder
+    print(Vocoder(HIFIGAN, random_params(HIFIGAN))(random_mel(2)).shape)
+
+jax.numpy.ones(3).block_until_ready() if sys.argv[1] == "parent" else None
+child = multiprocessing.get_context("fork").Process(target=work)
+child.start()
+child.join(100)
+child.kill()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
+@pytest.mark.parametrize(("starts_jax", "expected"), [("parent", "'spawn'"), ("child", "(80,)")])
+def test_a_child_of_a_parent_that_never_imported_us_does_not_hang(starts_jax, expected):
+    command = [sys.executable, "-c", FORKING_APPLICATION, starts_jax]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert expected in done.stdout + done.stderr

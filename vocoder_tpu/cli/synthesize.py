@@ -19,4 +19,5 @@ def run_synthesize(flags: argparse.Namespace) -> None:
         flags.mel_format,
         flags.seed,
         flags.temperature,
+        flags.semitones,
     )

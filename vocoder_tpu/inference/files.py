@@ -34,6 +34,7 @@ def synthesize_files(
     mel_format: str | None = None,
     seed: int = 0,
     temperature: float | None = None,
+    semitones: float = 0,
 ) -> None:
     """Writes OUTPUT/STEM.wav for each input. Every mel is checked before anything is written."""
     given = GivenMels(vocoder.mel_spec, mel_format)
@@ -61,7 +62,9 @@ def synthesize_files(
                 read.append(path)
                 yield mel
 
-    outputs = vocoder.many(mels(), seed, temperature=temperature, mel_format=OWN)
+    outputs = vocoder.many(
+        mels(), seed, semitones=semitones, temperature=temperature, mel_format=OWN
+    )
     for number, audio in enumerate(outputs):
         write_wav(targets[read[number]], audio, vocoder.sample_rate)
     require(read, f"No input is usable: {name_some(skipped)}.")

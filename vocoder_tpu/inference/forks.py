@@ -1,20 +1,43 @@
 """JAX's threads do not survive a fork, so a forked child that used them would wait for ever."""
 
+import contextlib
 import functools
 import os
+from pathlib import Path
+
+from jax._src.xla_bridge import backends_are_initialized
 
 from vocoder_tpu.base.errors import require
 
+FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC.
+
+
+def inherited_jax() -> bool:
+    """Whether JAX was started by a parent, which may never have imported this package.
+
+    Only Linux can say, and only there is forking Python's default.
+    """
+    status = Path("/proc/self/stat")
+    if not backends_are_initialized() or not status.exists():
+        return False
+    flags = int(status.read_bytes().rpartition(b")")[2].split()[6])
+    names = set()
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # It has just ended.
+            names.add((thread / "comm").read_bytes())
+    # XLA names its threads. Others take the name of the process.
+    return bool(flags & FORKED_WITHOUT_EXEC) and len(names) == 1
+
 
 @functools.cache
-def first_process() -> int:
-    """The process that first opened a model. A forked child inherits the answer."""
-    return os.getpid()
+def jax_process() -> int | None:
+    """The process that has JAX's threads, if this one does. A forked child inherits the answer."""
+    return None if inherited_jax() else os.getpid()
 
 
 def require_unforked() -> None:
     require(
-        first_process() == os.getpid(),
-        "A vocoder cannot run in a process that was forked after a model was loaded. Start workers "
+        jax_process() == os.getpid(),
+        "A vocoder cannot run in a process that was forked after JAX had started. Start workers "
         "with 'spawn', as in DataLoader(..., multiprocessing_context='spawn').",
     )

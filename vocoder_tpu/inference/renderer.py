@@ -27,6 +27,13 @@ def render_window(model: VocoderModel, params: Params, carry: Any, window: Windo
         return model.apply({"params": params}, carry, window, method="render")
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def render_clips(model: VocoderModel, params: Params, mel: Any, seed: Any, f0: Any) -> Any:
+    """With no promise to the kernels, so it can be differentiated and sharded."""
+    with jax.default_matmul_precision("highest"):
+        return model.apply({"params": params}, mel, seed, f0, method="render_clips")
+
+
 @functools.cache
 def window_program(compile_cache: str | None) -> Callable[..., Any]:
     """Where JAX has a local cache of compiled programs, their traces are kept in it too."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -14,20 +15,23 @@ from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.errors import Refusal, require
 from vocoder_tpu.inference.arguments import MelArguments, as_numpy, f0_curve
 from vocoder_tpu.inference.forks import require_unforked
-from vocoder_tpu.inference.renderer import choose_renderer
+from vocoder_tpu.inference.pitch import predict_pitch, transposed
+from vocoder_tpu.inference.renderer import choose_renderer, render_clips
 from vocoder_tpu.inference.windows import Cursor, Frames
 from vocoder_tpu.models.base import MODELS, VocoderModel
 
 MAX_CHANNELS = 8
+MAX_SEMITONES = 24
 
 
 class Vocoder:
     """Turns (frames, bands) mels into `frames * hop_length` float32 samples.
 
     `seed` fixes a model's noise or random draws. `f0`, a value in Hz for each frame with 0 where
-    unvoiced, replaces a predicted pitch. `temperature` scales an autoregressive model's logits.
-    `model.controls` says which of those two a model takes. `mel_format` names the definition to
-    convert a mel from, and `mel_layout` settles which axis of a square tensor is time.
+    unvoiced, replaces a predicted pitch, and `semitones` moves either. `temperature` scales an
+    autoregressive model's logits. `model.controls` says whether a model takes `f0` or
+    `temperature`. `mel_format` names the definition to convert a mel from, and `mel_layout`
+    settles which axis of a square tensor is time.
     """
 
     def __init__(self, model: VocoderModel, params: Params) -> None:
@@ -37,7 +41,7 @@ class Vocoder:
         self.mel_spec = model.mel_spec
         self.sample_rate = model.mel_spec.sample_rate
         self.hop_length = model.mel_spec.hop_length
-        self.lookahead_frames = model.context_frames
+        self.lookahead_frames = model.lookahead_frames
         self._renderer = choose_renderer(model, params)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -70,18 +74,62 @@ class Vocoder:
         seed: int = 0,
         *,
         f0: ArrayLike | None = None,
+        semitones: float = 0,
         temperature: float | None = None,
         mel_format: str | None = None,
         mel_layout: str | None = None,
     ) -> np.ndarray:
         frames = MelArguments(self.mel_spec, mel_format, mel_layout).whole(mel)
-        return self._render([self._frames(frames, f0)], seed, temperature)[0]
+        return self._render([self._frames(frames, f0, semitones)], seed, temperature)[0]
+
+    def apply(
+        self, params: Params, mel: ArrayLike, seed: Any = 0, *, f0: ArrayLike | None = None
+    ) -> jax.Array:
+        """(batch, frames, bands) -> (batch, samples), as a pure function for `jit` and `grad`.
+
+        `params` are like `self.params`. `seed` is one integer, or one for each clip. A traced mel
+        has no values to judge, so it must be of the model's own definition.
+        """
+        require_unforked()
+        require(
+            self.model.task != "autoregressive",
+            "This model draws each sample at random, so its audio has no gradient, and it has no "
+            "`apply`. Call vocoder(mel), or use a GAN such as hifigan.",
+        )
+        mels, bands = jnp.asarray(mel, jnp.float32), self.mel_spec.bands
+        require(
+            mels.ndim == 3 and mels.shape[2] == bands and mels.size,
+            f"The mel has shape {mels.shape}, but `apply` takes (batch, frames, {bands}), with a "
+            "frame or more.",
+        )
+        if f0 is not None:
+            self._require_control("f0")
+            f0 = jnp.asarray(f0, jnp.float32)
+            require(
+                f0.shape == mels.shape[:2],
+                f"f0 has shape {f0.shape}, but it needs a value for each frame: {mels.shape[:2]}.",
+            )
+        seeds = np.uint32(seed % 2**32) if isinstance(seed, int) else jnp.asarray(seed)
+        require(
+            jnp.issubdtype(seeds.dtype, jnp.integer) and seeds.shape in ((), mels.shape[:1]),
+            f"seed must be an integer, or one for each of {len(mels)} clips. From a JAX key, take "
+            "jax.random.bits(key).",
+        )
+        return render_clips(self.model, params, mels, seeds, f0)
+
+    def pitch(
+        self, mel: ArrayLike, *, mel_format: str | None = None, mel_layout: str | None = None
+    ) -> np.ndarray:
+        """The F0 that the model gives each frame, in Hz. At 10 or less, a frame is unvoiced."""
+        self._require_control("f0", "predicts no pitch")
+        return self._pitch(MelArguments(self.mel_spec, mel_format, mel_layout).whole(mel))
 
     def many(
         self,
         mels: Iterable[ArrayLike],
         seed: int = 0,
         *,
+        semitones: float = 0,
         temperature: float | None = None,
         mel_format: str | None = None,
         mel_layout: str | None = None,
@@ -89,7 +137,7 @@ class Vocoder:
         """The audio of each mel in turn, made in batches. Mels sorted by length waste least."""
         arguments = MelArguments(self.mel_spec, mel_format, mel_layout)
         # Copied, as the caller may write the next mel of a batch into the same buffer.
-        clips = (Frames(np.array(arguments.whole(mel))) for mel in mels)
+        clips = (self._frames(np.array(arguments.whole(mel)), None, semitones) for mel in mels)
         while batch := list(itertools.islice(clips, self._renderer.max_clips)):
             yield from self._render(batch, seed, temperature)
 
@@ -126,7 +174,7 @@ class Vocoder:
             yield from (
                 audio[0] for audio in cursor.advance([held], held.stop - self.lookahead_frames)
             )
-            held = held.since(cursor.position - self.lookahead_frames)
+            held = held.since(cursor.position - self.model.context_frames)
         require(
             next(pitches, None) is None,
             f"f0 has values left over. It needs a value for each of {held.stop} frames, no more.",
@@ -141,16 +189,26 @@ class Vocoder:
             )
             self._cursor(1, 0, None).render([silence], [frames])
 
-    def _require_control(self, control: str) -> None:
+    def _require_control(self, control: str, lack: str | None = None) -> None:
         if control not in self.model.controls:
             others = [kind for kind, model in MODELS.all().items() if control in model.controls]
-            raise Refusal(f"This model takes no {control}. These do: {', '.join(others)}.")
+            lack = lack or f"takes no {control}"
+            raise Refusal(f"This model {lack}. These do: {', '.join(others)}.")
 
-    def _frames(self, mel: np.ndarray, f0: ArrayLike | None) -> Frames:
-        if f0 is None:
+    def _pitch(self, mel: np.ndarray) -> np.ndarray:
+        require_unforked()
+        return predict_pitch(self.model, self.params, mel)
+
+    def _frames(self, mel: np.ndarray, f0: ArrayLike | None, semitones: float) -> Frames:
+        if f0 is None and not semitones:
             return Frames(mel)
-        self._require_control("f0")
-        return Frames(mel, f0_curve(f0, len(mel)))
+        self._require_control("f0", "takes no semitones" if semitones else None)
+        require(
+            abs(semitones) <= MAX_SEMITONES,
+            f"semitones is {semitones}: it must lie from -{MAX_SEMITONES} to {MAX_SEMITONES}.",
+        )
+        curve = self._pitch(mel) if f0 is None else f0_curve(f0, len(mel))
+        return Frames(mel, transposed(curve, semitones))
 
     def _cursor(self, clips: int, seed: int, temperature: float | None) -> Cursor:
         require_unforked()

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.base.arrays import Params
@@ -30,6 +30,11 @@ class VocoderModel(nn.Module):
         """The receptive field: how many frames on each side of a frame its audio depends on."""
         raise NotImplementedError
 
+    @property
+    def lookahead_frames(self) -> int:
+        """How many later frames a stream must wait for. A causal model ignores the rest."""
+        return self.context_frames
+
     @nn.nowrap
     def standardize(self, mel: jax.Array) -> jax.Array:
         return ((mel - self.mel_mean) / self.mel_std).astype(self.dtype)
@@ -41,6 +46,32 @@ class VocoderModel(nn.Module):
 
     def render(self, carry: Any, window: Window) -> tuple[Any, jax.Array]:
         """Returns the next window's carry, and (batch, frames * hop) samples."""
+        raise NotImplementedError
+
+    def render_clips(
+        self,
+        mel: jax.Array,
+        seed: ArrayLike,
+        f0: jax.Array | None = None,
+        temperature: ArrayLike = 1.0,
+    ) -> jax.Array:
+        """The audio of (batch, frames, bands), with each whole clip as one window."""
+        batch, frames, _ = mel.shape
+        margins, silence = [(0, 0), (self.context_frames,) * 2], self.mel_spec.silence
+        length = jnp.full(batch, frames, jnp.int32)
+        window = Window(
+            mel=jnp.pad(jnp.maximum(mel, silence), [*margins, (0, 0)], constant_values=silence),
+            position=jnp.zeros(batch, jnp.int32),
+            remaining=length,
+            count=length,
+            seed=jnp.full(batch, seed).astype(jnp.uint32),
+            f0=None if f0 is None else jnp.pad(f0, margins),
+            temperature=temperature,
+        )
+        return self.render(self.initial_carry(batch), window)[1]
+
+    def pitch(self, mel: jax.Array) -> jax.Array:
+        """The (batch, frames) Hz of whole clips, from a model that has the "f0" control."""
         raise NotImplementedError
 
     @nn.nowrap

@@ -15,5 +15,12 @@ def add_commands(commands: Commands) -> None:
         "--seed", type=int, default=0, help="for a model that draws noise (default: 0)"
     )
     command.add_argument(
+        "--semitones",
+        type=float,
+        default=0,
+        metavar="N",
+        help="moves the pitch up, or down if negative, for a model that predicts it",
+    )
+    command.add_argument(
         "--temperature", type=float, help="for an autoregressive model (default: 1)"
     )
