@@ -78,10 +78,12 @@ def start_hosts(*arguments, devices=4, each=((), ()), **options):
     ]
 
 
-def logged(workdir):
+def logged(workdir, first_step=1):
+    """Step 0 has an evaluation and no training losses."""
     path = epath.Path(workdir) / "metrics.jsonl"
     lines = path.read_text().splitlines(keepends=True) if path.exists() else []
-    return [json.loads(line) for line in lines if line.endswith("\n")]
+    parsed = [json.loads(line) for line in lines if line.endswith("\n")]
+    return [line for line in parsed if line["step"] >= first_step]
 
 
 def last_logged_step(workdir):
@@ -98,7 +100,7 @@ def assert_same_run(workdir, unbroken):
     assert step == last_step
     jax.tree.map(np.testing.assert_array_equal, state, expected)
     ours, theirs = (
-        [{k: v for k, v in line.items() if "per_sec" not in k} for line in logged(w)]
+        [{k: v for k, v in line.items() if "per_sec" not in k} for line in logged(w, 0)]
         for w in (workdir, unbroken)
     )
     assert ours == theirs

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.speech import RATE, sample
-from vocoder_tpu.evaluation.dnsmos import dnsmos
+from vocoder_tpu.evaluation.dnsmos import dnsmos, quick_dnsmos
 
 
 def noisy():
@@ -22,3 +22,8 @@ def noisy():
 def test_it_gives_what_microsofts_own_code_gave(audio, recorded):
     """Recorded from `speechmos.dnsmos.run` 0.0.1.1, which computes its features with librosa."""
     assert dnsmos(audio(), RATE) == pytest.approx(recorded, abs=1e-3)
+
+
+@pytest.mark.parametrize("audio", [sample, noisy])
+def test_one_segment_stands_for_a_short_clip(audio):
+    assert quick_dnsmos(audio(), RATE) == pytest.approx(dnsmos(audio(), RATE), abs=0.15)

@@ -78,5 +78,5 @@ def test_a_version_1_run_resumes_with_its_losses(name, stored, one_device, capsy
     # The config, the mel and the critics have gained fields since, and those are no changes.
     changes = [line for line in capsys.readouterr().err.splitlines() if "has changed" in line]
     assert len(changes) == len(more), changes
-    # Its best was measured on slices that depended on the batch size, so no new loss displaces it.
+    # Its best was chosen by a loss, so no score displaces it.
     assert saved_steps(workdir) == [20, 25]

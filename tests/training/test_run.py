@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import threading
+import time
 
 import jax
 import numpy as np
@@ -14,13 +16,15 @@ import vocoder_tpu
 from tests.jobs import assert_same_run, command, logged, refusal, saved_steps
 from tests.speech import RATE, sample, write
 from tests.tiny import sharded_task
-from vocoder_tpu.cli.config import load_config
 from vocoder_tpu.formats.checkpoints import read_checkpoint
+from vocoder_tpu.formats.scores import Scores, best_step, read_scores
 from vocoder_tpu.layers.norms import fold_weight_norm
 from vocoder_tpu.training import loop, resuming
+from vocoder_tpu.training.listening import Listener
 
 pytestmark = pytest.mark.slow
 WAVEGRU = ("train", "--config=wavegru:tiny")
+score = Listener.score
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +75,10 @@ def test_a_run_reports_saves_and_loads(finished, name, last_loss, items):
     assert {last_loss, "steps_per_sec", "learning_rate", "eval/loss", "eval/mel_l1"} <= {*lines[-1]}
     assert lines[-1]["eval/loss"] < lines[1]["eval/loss"]
     assert shown["learning_rate"] == [5, 10, 15, 20]
-    assert shown["generated/0"] == shown["mel_0/generated"] == shown["eval/mel_l1"] == [10, 20]
+    assert shown["generated/0"] == shown["mel_0/generated"] == shown["eval/dnsmos"] == [0, 10, 20]
+    first = logged(workdir, 0)[0]
+    assert first["step"] == 0 and lines[-1]["eval/loss"] < first["eval/loss"]
+    assert 1 < first["eval/dnsmos"] < 3.5 and "eval/dnsmos" not in lines[0]
     assert items | {"model", "model_optimizer"} < {*os.listdir(workdir / "checkpoints/20")}
     (launch,) = json.loads((workdir / "run.json").read_text())["launches"]
     assert (launch["mesh"], launch["versions"]["jax"]) == ({"data": 8, "model": 1}, jax.__version__)
@@ -153,14 +160,70 @@ def test_another_model_mel_or_corpus_is_refused(workdir, tmp_path, finished, cap
     assert contents(workdir) == before
 
 
-def test_the_latest_checkpoints_and_the_best_are_kept_across_restarts(workdir, monkeypatch):
-    monkeypatch.setattr(
-        loop.Loop, "_evaluate", lambda self, step, state: {"eval/loss": abs(step - 22) / 100}
-    )
+def score_as(monkeypatch, *opinions, measured_on=None):
+    def scripted(self, outputs):
+        real = score(self, outputs)
+        return Scores(measured_on or real.measured_on, real.values | {"dnsmos": next(opinions)})
+
+    opinions = iter(opinions)
+    monkeypatch.setattr(Listener, "score", scripted)
+
+
+def test_the_latest_checkpoints_and_the_best_are_kept_across_restarts(workdir, monkeypatch, capsys):
+    score_as(monkeypatch, 4.0, 4.9, 4.5, *[4.0] * 5)
     often = ("--config.checkpoint_every=1", "--config.eval_every=2", "--config.keep_checkpoints=2")
     for steps in (25, 28):
         assert command(*WAVEGRU, f"--workdir={workdir}", *often, f"--config.num_steps={steps}") == 0
     assert saved_steps(workdir) == [22, 27, 28]
+    ending = capsys.readouterr().err.rpartition("Done at step 28")[2]
+    at_first = logged(workdir, 0)[0]["eval/dnsmos"]
+    assert "best is step 22, with DNSMOS 4.90" in ending
+    assert f"Step 0 had DNSMOS {at_first:.2f}" in ending
+    assert "is clearly better than step 28 (DNSMOS 4.00" in ending
+
+
+def test_a_fine_tune_that_only_got_worse_says_so(finished, tmp_path, monkeypatch, capsys):
+    source = f"--init_from={finished('wavegru')}/checkpoints/best"
+    score_as(monkeypatch, 4.0, 3.0, 3.0)
+    for steps in (2, 3):
+        capsys.readouterr()
+        tune = (*WAVEGRU, source, f"--workdir={tmp_path}", f"--config.num_steps={steps}")
+        assert command(*tune) == 0
+        told = capsys.readouterr().err
+        assert "The model that the run began with (DNSMOS 4.00" in told
+        assert f"of {finished('wavegru')}, the best." in told
+        assert told.count("Held-out speech at step 0") == (steps == 2)
+
+
+def test_training_goes_on_while_speech_is_scored_and_the_checkpoint_waits(workdir, monkeypatch):
+    def slow_score(self, outputs):
+        if not seen:
+            seen.append(stepped_on.wait(60))
+            seen.append((workdir / "checkpoints/22").exists())
+        return score(self, outputs)
+
+    def after_step(self, step, *rest):
+        if step == 30:
+            time.sleep(1)  # Time for the rest of checkpoint 22 to be written.
+            stepped_on.set()
+        real_after_step(self, step, *rest)
+
+    seen, stepped_on, real_after_step = [], threading.Event(), loop.Loop._after_step
+    monkeypatch.setattr(Listener, "score", slow_score)
+    monkeypatch.setattr(loop.Loop, "_after_step", after_step)
+    every = ("--config.eval_every=22", "--config.checkpoint_every=22", "--config.num_steps=31")
+    assert command(*WAVEGRU, f"--workdir={workdir}", *every) == 0
+    assert seen == [True, False]
+    assert [line["step"] for line in logged(workdir)][4:] == [22, 25, 30, 31]
+    stored = read_scores(epath.Path(workdir))[22].values
+    assert stored == {name: logged(workdir)[4][f"eval/{name}"] for name in ("dnsmos", "mel_l1")}
+
+
+def test_a_failure_to_score_ends_the_job_and_costs_no_checkpoint(workdir, monkeypatch):
+    monkeypatch.setattr(Listener, "score", lambda *_: time.sleep(1) or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        command(*WAVEGRU, f"--workdir={workdir}", "--config.num_steps=21")
+    assert read_checkpoint(epath.Path(workdir), 21)["progress"]["step"] == 21
 
 
 def test_the_held_out_loss_does_not_depend_on_the_batch_or_the_seed(workdir):
@@ -171,17 +234,16 @@ def test_the_held_out_loss_does_not_depend_on_the_batch_or_the_seed(workdir):
     assert after == pytest.approx(before, 1e-6)
 
 
-def test_a_loss_on_other_slices_does_not_displace_the_best(workdir, monkeypatch):
-    monkeypatch.setattr(loop.Loop, "_evaluate", lambda self, step, state: {"eval/loss": step / 100})
-    often = ("--config.checkpoint_every=1", "--config.eval_every=1", "--config.keep_checkpoints=1")
-    longer = f"--config.segment_length={2 * load_config('wavegru:tiny').segment_length}"
-    assert command(*WAVEGRU, f"--workdir={workdir}", *often, longer, "--config.num_steps=23") == 0
-    assert saved_steps(workdir) == [20, 21, 23]
+def test_scores_of_other_clips_do_not_displace_the_best(workdir, monkeypatch):
+    best = best_step(read_scores(epath.Path(workdir)))
+    score_as(monkeypatch, 5.0, 4.0, 4.0, measured_on="other clips")
+    often = ("--config.checkpoint_every=1", "--config.keep_checkpoints=1")
+    assert command(*WAVEGRU, f"--workdir={workdir}", *often, "--config.num_steps=23") == 0
+    assert saved_steps(workdir) == [best, 21, 23]
 
 
 def test_saves_by_the_clock_compete_to_be_the_best(workdir, monkeypatch):
-    losses = iter([3.0, 1.0, 2.0, 4.0, 5.0])
-    monkeypatch.setattr(loop.HeldOutSlices, "losses", lambda *_: {"loss": next(losses)})
+    score_as(monkeypatch, 3.0, 5.0, 4.0, 2.0, 1.0)
     timed = ("--config.checkpoint_every=0", "--config.checkpoint_minutes=1e-9")
     more = ("--config.keep_checkpoints=1", "--config.num_steps=25")
     assert command(*WAVEGRU, f"--workdir={workdir}", *timed, *more) == 0
@@ -189,10 +251,10 @@ def test_saves_by_the_clock_compete_to_be_the_best(workdir, monkeypatch):
 
 
 def test_damaged_records_do_not_stop_a_resume(workdir, capsys):
-    first, _, third, fourth = (workdir / "metrics.jsonl").read_bytes().splitlines(keepends=True)
+    _, first, _, third, fourth = (workdir / "metrics.jsonl").read_bytes().splitlines(True)
     damaged = [b'{"step": 1\xff\0}\n', b"[]\n", b'{"step": null}\n', b"{}\n"]
     (workdir / "metrics.jsonl").write_bytes(b"".join([first, *damaged, third, fourth, b'{"st']))
-    shorten(workdir / "checkpoints/10/metrics/metrics")
+    shorten(workdir / "checkpoints/10/scores/metadata")
     assert command(*WAVEGRU, f"--workdir={workdir}", "--config.num_steps=21") == 0
     assert [line["step"] for line in logged(workdir)] == [5, 15, 20, 21]
     told = capsys.readouterr().err

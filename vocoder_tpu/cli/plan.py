@@ -10,9 +10,14 @@ from vocoder_tpu.cli.recipe import build_task, compute_dtype, for_fine_tuning
 from vocoder_tpu.datasets.batch import Augmentation
 from vocoder_tpu.training.plan import Plan
 
+# A config that was written for the first release lacks these.
+ADDED_FIELDS = {"checkpoint_minutes": 10.0}
+
 
 def make_plan(flags: argparse.Namespace, init_from: str | None) -> Plan:
     config = load_config(flags.config, flags.overrides)
+    with config.unlocked():
+        config.update({name: value for name, value in ADDED_FIELDS.items() if name not in config})
     settings = [name for name, kind in typing.get_type_hints(Plan).items() if kind in (int, float)]
     missing = [name for name in (*settings, "data", "dtype", "model") if name not in config]
     require(not missing, f"The config lacks {', '.join(missing)}. Start from a packaged one.")

@@ -5,11 +5,21 @@ import logging
 import os
 import sys
 
+from vocoder_tpu.base.errors import tell
+
+
+class Teller(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(record.getMessage())
+
 
 def configure_process(flags: argparse.Namespace) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # It logs errors about strings.
     os.environ.setdefault("VOCODER_TPU_QUIET_TENSORFLOW", "1")
+    notices = logging.getLogger("vocoder_tpu")
+    notices.handlers, notices.propagate = [Teller()], False
+    notices.setLevel(logging.INFO)
     share_bucket_client()
     if flags.takes_config:
         silence_training_libraries()

@@ -1,4 +1,4 @@
-"""`train` and `prepare`."""
+"""`train`."""
 
 import argparse
 import hashlib
@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import jax
+from etils import epath
 
 from vocoder_tpu.base.errors import Explained, Refusal, require
 from vocoder_tpu.base.progress import PROGRESS
@@ -15,6 +16,8 @@ from vocoder_tpu.cli.config import config_name
 from vocoder_tpu.cli.plan import make_plan
 from vocoder_tpu.cli.watchdog import Watchdog
 from vocoder_tpu.formats.checkpoints import finished_steps
+from vocoder_tpu.formats.stored_model import split_choice
+from vocoder_tpu.formats.workdir import BEST
 from vocoder_tpu.storage.files import absolute, is_remote
 from vocoder_tpu.storage.locks import exclusively
 from vocoder_tpu.training import hosts
@@ -47,15 +50,21 @@ def run_train(flags: argparse.Namespace) -> None:
         keep_compiled_programs(workdir / "compiled" if shared else None)
         try:
             with hosts.together():
-                # A fine-tuning run that has saved can outlive the model that it started from.
-                gone = flags.init_from and not absolute(flags.init_from).exists()
-                outlived = gone and finished_steps(workdir)
-                plan = make_plan(flags, os.fspath(workdir) if outlived else flags.init_from)
+                plan = make_plan(flags, starting_model(flags.init_from, workdir))
             train(plan, workdir)
         except Explained:
             if jax.process_count() > 1:
                 time.sleep(2)  # The coordinator's exit would abort those yet to say why.
             raise
+
+
+def starting_model(init_from: str | None, workdir: epath.Path) -> str | None:
+    """A fine-tuning run that has saved can outlive the model that it started from."""
+    if init_from and not init_from.startswith("hf://") and finished_steps(workdir):
+        source, choice = split_choice(absolute(init_from))
+        if not (source if choice == BEST else absolute(init_from)).exists():
+            return os.fspath(workdir)
+    return init_from
 
 
 def cluster_of(flags: argparse.Namespace) -> hosts.Cluster | None:

@@ -39,11 +39,19 @@ def _features(segment: np.ndarray) -> np.ndarray:
     return 1 + 2 * np.maximum((decibels - decibels.max()) / RANGE_DB, -1)
 
 
+def _opinion(segment: np.ndarray) -> float:
+    return _network().run(None, {"input_1": _features(segment)[None]})[0].item()
+
+
 def dnsmos(audio: np.ndarray, sample_rate: int) -> float:
     """The mean over segments a second apart. A short clip is doubled until it fills one."""
     audio = resample(audio, sample_rate, RATE).clip(-1, 1)
     while len(audio) < SEGMENT_AND_HOP:
         audio = np.tile(audio, 2)
     starts = RATE * np.arange(max(len(audio) // RATE - 9, 1))
-    inputs = (_features(audio[start : start + SEGMENT])[None] for start in starts)
-    return float(np.mean([_network().run(None, {"input_1": each})[0] for each in inputs]))
+    return float(np.mean([_opinion(audio[start : start + SEGMENT]) for start in starts]))
+
+
+def quick_dnsmos(audio: np.ndarray, sample_rate: int) -> float:
+    """Of the first segment alone. Of a short clip, the others hold the same speech."""
+    return _opinion(np.resize(resample(audio, sample_rate, RATE).clip(-1, 1), SEGMENT))

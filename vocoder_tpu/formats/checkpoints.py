@@ -18,6 +18,9 @@ from vocoder_tpu.formats.workdir import CHECKPOINTS
 from vocoder_tpu.storage.files import local_folder
 
 CHECKSUMS = "checksums"
+SCORES = "scores"
+SCORES_FILE = f"{SCORES}/metadata"
+HELD_OUT_LOSS_FILE = "metrics/metrics"  # What the first release has in its place.
 DELETING_SECONDS = 3  # Training deletes a checkpoint file by file, which can take this long.
 
 # From a leaf's name, such as "model/input/kernel", to the devices that should hold it.
@@ -88,11 +91,11 @@ def read_unverified(
 
 
 def has_whole_records(folder: epath.Path) -> bool:
-    """Orbax's manager fails on these files, though the state does not need them."""
+    """The state does not need these files, but the choice of which checkpoints to keep does."""
     try:
-        for record in (folder / "_CHECKPOINT_METADATA", folder / "metrics" / "metrics"):
-            if record.exists():
-                json.loads(record.read_bytes())
+        for record in ("_CHECKPOINT_METADATA", SCORES_FILE, HELD_OUT_LOSS_FILE):
+            if (folder / record).exists():
+                json.loads((folder / record).read_bytes())
     except ValueError:
         return False
     return True

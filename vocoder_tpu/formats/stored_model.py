@@ -10,13 +10,16 @@ import jax
 from etils import epath
 
 from vocoder_tpu.base.arrays import Params
-from vocoder_tpu.base.errors import Refusal
+from vocoder_tpu.base.errors import Refusal, require, tell
 from vocoder_tpu.formats.model_folder import DESCRIPTION_FILE, read_model_folder
-from vocoder_tpu.formats.workdir import CHECKPOINTS, read_record
+from vocoder_tpu.formats.workdir import BEST, CHECKPOINTS, read_record
 from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.description import build_model, describe_model
 from vocoder_tpu.storage.files import PathLike, absolute
 from vocoder_tpu.tasks.state import INFERENCE_ITEMS, inference_params
+
+# What a command shows, and an application sees only if it asks.
+NOTICES = logging.getLogger("vocoder_tpu")
 
 
 def read_model(path: PathLike) -> tuple[VocoderModel, Params]:
@@ -36,8 +39,7 @@ def read_stored(
     if (folder / DESCRIPTION_FILE).exists():
         model, params = read_model_folder(folder)
         return describe_model(model) | origin(path, None), {"model": params}
-    one_step = folder.parent.name == CHECKPOINTS and folder.name.isdigit()
-    workdir = folder.parent.parent if one_step else folder
+    workdir, choice = split_choice(folder)
     record = read_record(workdir)
     if record is None:
         raise Refusal(
@@ -47,12 +49,17 @@ def read_stored(
     # Late, as Optax is slow to import and a model folder does not need it.
     from vocoder_tpu.tasks.recipe import with_added_fields
 
-    step, state = read_items(
-        workdir, int(folder.name) if one_step else None, (*INFERENCE_ITEMS, *more_items)
-    )
+    step, state = read_items(workdir, choice, (*INFERENCE_ITEMS, *more_items))
     folded = jax.device_get(jax.jit(inference_params)(state))
     others = {item: state[item] for item in more_items if item in state}
     return with_added_fields(record.identity) | origin(path, step), others | {"model": folded}
+
+
+def split_choice(folder: epath.Path) -> tuple[epath.Path, str | None]:
+    """The workdir, and the step or "best" if the path names one of its checkpoints."""
+    if folder.parent.name == CHECKPOINTS and (folder.name.isdecimal() or folder.name == BEST):
+        return folder.parent.parent, folder.name
+    return folder, None
 
 
 def origin(path: PathLike, step: int | None) -> dict[str, Any]:
@@ -72,14 +79,28 @@ def root_logger_untouched() -> Iterator[None]:
 
 @root_logger_untouched()
 def read_items(
-    workdir: epath.Path, step: int | None, items: tuple[str, ...]
+    workdir: epath.Path, choice: str | None, items: tuple[str, ...]
 ) -> tuple[int, dict[str, Any]]:
     # Orbax is slow to import, and a model folder does not need it.
     from vocoder_tpu.formats import checkpoints
+    from vocoder_tpu.formats.scores import best_step, read_first_scores, read_scores, shortfalls
 
-    if step is None:
-        return checkpoints.read_latest(workdir, items)
-    try:
-        return step, checkpoints.read_checkpoint(workdir, step, items)
-    except checkpoints.DamagedCheckpoint as damage:
-        raise Refusal(f"{damage} Choose another step.") from None
+    scores = read_scores(workdir)
+    if choice is None:
+        step, state = checkpoints.read_latest(workdir, items)
+    else:
+        require(
+            scores or choice != BEST,
+            f"No checkpoint of {workdir} has been scored yet. The workdir itself names its latest.",
+        )
+        step = best_step(scores) if choice == BEST else int(choice)
+        try:
+            state = checkpoints.read_checkpoint(workdir, step, items)
+        except checkpoints.DamagedCheckpoint as damage:
+            raise Refusal(f"{damage} Choose another step.") from None
+    which = {None: ", the latest", BEST: ", the best"}.get(choice, "")
+    NOTICES.info("Using step %d of %s%s.", step, workdir, which)
+    if found := shortfalls(step, scores, read_first_scores(workdir)):
+        way_out = [f"For the best, give {workdir / CHECKPOINTS / BEST}"]
+        tell(" ".join(found + way_out * (step != best_step(scores))))
+    return step, state

@@ -10,6 +10,8 @@ from vocoder_tpu.storage.versioned import read_json, write_json
 FORMAT_VERSION = 1  # Of the record and of the checkpoints beside it.
 RECORD_FILE = "run.json"
 CHECKPOINTS = "checkpoints"
+BEST = "best"  # A name for one of the checkpoints. It is not on the disk, as a bucket has no links.
+FIRST_SCORES_FILE = "scores_at_step_0.json"
 SET_ASIDE = "unreadable"
 SAMPLES = "samples"
 METRICS_FILE = "metrics.jsonl"

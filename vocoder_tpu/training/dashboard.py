@@ -35,6 +35,7 @@ class Dashboard:
         self._workdir = workdir
         self._folder = Path(tempfile.mkdtemp() if is_remote(workdir) else workdir)
         self._uploaded_at = time.monotonic()
+        step = step or -1  # A run with no checkpoint evaluates step 0 again.
         write_whole(self._folder / METRICS_FILE, lines_up_to(workdir / METRICS_FILE, step))
         events = [path for path in workdir.iterdir() if path.name.startswith(EVENTS)]
         for path in sorted(events, key=lambda path: int(path.name.split(".")[3]), reverse=True):

@@ -1,4 +1,4 @@
-"""The losses that choose the best checkpoint, on slices that training never sees."""
+"""The losses on slices that training never sees."""
 
 from collections.abc import Sequence
 
@@ -18,18 +18,16 @@ class HeldOutSlices:
     """The same slices, with the same noise, whatever the run's batch size and devices."""
 
     def __init__(self, sharded: ShardedTask, corpus: Corpus, spans: Sequence[Span]) -> None:
-        shape = sharded.task.slice_shape
-        self._slices = Slices(corpus, spans, shape, BATCH_SIZE, seed=0)
+        slices = Slices(corpus, spans, sharded.task.slice_shape, BATCH_SIZE, seed=0)
+        numbers = range(BATCHES if hosts.is_primary() else 0)
+        self._batches = [slices.batch(number, range(BATCH_SIZE)) for number in numbers]
         self._losses = sharded.held_out_losses
-        # Only losses that were measured on the same slices can be compared.
-        self.description = f"{BATCHES * BATCH_SIZE} slices of {shape.frames} frames"
 
     def losses(self, folded: Params) -> dict[str, float]:
         """One device computes them, from NumPy parameters, and every host is told."""
         means = None
         if hosts.is_primary():
             params = jax.device_put(folded)
-            batches = (self._slices.batch(number, range(BATCH_SIZE)) for number in range(BATCHES))
-            losses = jax.device_get([self._losses(params, batch) for batch in batches])
+            losses = jax.device_get([self._losses(params, batch) for batch in self._batches])
             means = {name: float(np.mean([each[name] for each in losses])) for name in losses[0]}
         return hosts.gather(means)[0]

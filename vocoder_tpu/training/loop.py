@@ -4,21 +4,23 @@ import contextlib
 import math
 import time
 from collections.abc import Hashable
+from concurrent.futures import Future, wait
 
 import jax
 from etils import epath
 
-from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.errors import tell
 from vocoder_tpu.base.progress import PROGRESS
 from vocoder_tpu.datasets.batch import Batch
 from vocoder_tpu.datasets.holdout import split_corpus
 from vocoder_tpu.datasets.slices import Slices, read_ahead
 from vocoder_tpu.datasets.store import Corpus
+from vocoder_tpu.formats.scores import Scores
 from vocoder_tpu.tasks.state import State
 from vocoder_tpu.tasks.task import Metrics
 from vocoder_tpu.training import hosts
 from vocoder_tpu.training.held_out import HeldOutSlices
+from vocoder_tpu.training.listening import Listener
 from vocoder_tpu.training.mesh import from_local_rows, local_rows
 from vocoder_tpu.training.plan import Plan
 from vocoder_tpu.training.reporting import Reporter
@@ -26,6 +28,9 @@ from vocoder_tpu.training.save_clock import SaveClock
 from vocoder_tpu.training.saving import Saver
 from vocoder_tpu.training.step import ShardedTask
 from vocoder_tpu.training.stopping import Stopper, divergence
+
+# The held-out losses, and on the primary host, the scores that are on their way.
+Evaluation = tuple[dict[str, float], Future[Scores] | None]
 
 
 class Loop:
@@ -39,9 +44,9 @@ class Loop:
             corpus, train_spans, shape, plan.batch_size, plan.seed, plan.augmentation
         )
         self._held_out = HeldOutSlices(sharded, corpus, held_out_spans)
-        self._held_out_clips = [corpus.read_span(span) for span in held_out_spans]
+        self._listener = Listener(plan.task.model, list(map(corpus.read_span, held_out_spans)))
         self._rows = local_rows(sharded.mesh, plan.batch_size)
-        self._saver = Saver(workdir, sharded, plan.keep_checkpoints, self._held_out.description)
+        self._saver = Saver(workdir, sharded, plan.keep_checkpoints)
         self._programs: dict[Hashable, jax.stages.Compiled] = {}
         self._reporter: Reporter | None = None
 
@@ -59,9 +64,11 @@ class Loop:
                 spec = plan.task.model.mel_spec
                 samples = plan.batch_size * plan.task.slice_shape.frames * spec.hop_length
                 self._reporter = stack.enter_context(
-                    Reporter(self._workdir, steps, samples / spec.sample_rate, self._held_out_clips)
+                    Reporter(self._workdir, steps, samples / spec.sample_rate, self._listener)
                 )
             stack.enter_context(self._saver)
+            if step == 0:
+                self._report(0, state, {}, evaluating=True)
             for batch in batches:
                 state, metrics = self._program(step)(state, batch, stopper.votes)
                 step += 1
@@ -87,44 +94,50 @@ class Loop:
 
     def _after_step(self, step: int, state: State, metrics: Metrics, last: bool) -> None:
         """Logs, evaluates and saves, when each is due. Otherwise it leaves the devices alone."""
-        plan, scalars = self._plan, {}
+        plan, every = self._plan, self._plan.checkpoint_every
         if self._reporter:
             self._reporter.tick()
         evaluating = step % plan.eval_every == 0 or step == plan.num_steps
+        losses: dict[str, float] = {}
+        scores = None
         if evaluating or step % plan.log_every == 0:
             scalars = {name: value.item() for name, value in jax.device_get(metrics).items()}
             del scalars["stop"], scalars["skipped_in_a_row"]
-            reached_at = time.monotonic()
-            scalars |= self._evaluate(step, state) if evaluating else {}
-            if self._reporter:
-                self._reporter.log(step, scalars, reached_at)
-            self._saver.check()
-        every, loss = plan.checkpoint_every, scalars.get("eval/loss")
+            losses, scores = self._report(step, state, scalars, evaluating)
         if last or (step % every == 0 if every else self._clock.is_due(step)):
-            if loss is None and not last:  # It may be the best. Only a stop cannot wait to see.
-                loss = self._held_out.losses(self._folded(state))["loss"]
-            self._save(step, state, int(metrics["skipped_in_a_row"]), loss)
+            if not (evaluating or last):  # It may be the best. Only a stop cannot wait to see.
+                losses, scores = self._evaluate(step, state, shown=False)
+            # One skipped update is a bad batch. More, or a broken evaluation, may be a bad state.
+            if int(metrics["skipped_in_a_row"]) <= 1 and math.isfinite(losses.get("loss", 0)):
+                self._save(step, state, scores)
+            elif step == plan.num_steps:
+                raise divergence("the last losses were not finite")
+            else:
+                tell(f"Step {step} is not saved, as its losses were not finite.")
 
-    def _save(self, step: int, state: State, skipped_in_a_row: int, loss: float | None) -> None:
-        # One skipped update is a bad batch. More, or a broken evaluation, may be a bad state.
-        if skipped_in_a_row <= 1 and math.isfinite(loss or 0):
-            PROGRESS.begin(f"saving step {step}")
-            if self._reporter:
-                self._reporter.flush()
-            self._saver.save(step, state, loss)
-            self._saved_step = step
-        elif step == self._plan.num_steps:
-            raise divergence("the last losses were not finite")
-        else:
-            tell(f"Step {step} is not saved, as its losses were not finite.")
-
-    def _evaluate(self, step: int, state: State) -> dict[str, float]:
-        PROGRESS.begin(f"evaluating step {step}")
-        folded = self._folded(state)
-        scalars = {f"eval/{name}": loss for name, loss in self._held_out.losses(folded).items()}
+    def _report(
+        self, step: int, state: State, scalars: dict[str, float], evaluating: bool
+    ) -> Evaluation:
+        reached_at = time.monotonic()
+        losses, scores = self._evaluate(step, state, shown=True) if evaluating else ({}, None)
         if self._reporter:
-            scalars |= self._reporter.listen(step, self._plan.task.model, folded)
-        return scalars
+            scalars = scalars | {f"eval/{name}": loss for name, loss in losses.items()}
+            self._reporter.log(step, scalars, reached_at, scores)
+            self._reporter.check()
+        self._saver.check()
+        return losses, scores
 
-    def _folded(self, state: State) -> Params:
-        return jax.device_get(self._sharded.inference_params(state))
+    def _evaluate(self, step: int, state: State, shown: bool) -> Evaluation:
+        PROGRESS.begin(f"evaluating step {step}")
+        folded = jax.device_get(self._sharded.inference_params(state))
+        losses = self._held_out.losses(folded)
+        return losses, self._reporter.listen(step, folded, shown) if self._reporter else None
+
+    def _save(self, step: int, state: State, scores: Future[Scores] | None) -> None:
+        PROGRESS.begin(f"saving step {step}")
+        # The checkpoint waits for the dashboard, so that a resumed run leaves no gap in it.
+        flushed = self._reporter.flush(scores) if self._reporter else None
+        if flushed and step == self._plan.num_steps:
+            wait([flushed])  # No later save would delete the checkpoint that this one beats.
+        self._saver.save(step, state, flushed)
+        self._saved_step = step

@@ -1,8 +1,6 @@
 """Starting or resuming a run: every check comes before the first step."""
 
 import functools
-import os
-import shlex
 
 from etils import epath
 
@@ -11,10 +9,11 @@ from vocoder_tpu.base.progress import PROGRESS
 from vocoder_tpu.datasets.prepare import corpus_identity, data_folders, prepare
 from vocoder_tpu.datasets.store import Corpus
 from vocoder_tpu.formats.checkpoints import checksum
-from vocoder_tpu.formats.workdir import SAMPLES, RunRecord
+from vocoder_tpu.formats.workdir import RunRecord
 from vocoder_tpu.storage.files import changed_within, is_remote
 from vocoder_tpu.tasks.recipe import describe_task
 from vocoder_tpu.training import hosts, record
+from vocoder_tpu.training.ending import say_how_it_ended
 from vocoder_tpu.training.loop import Loop
 from vocoder_tpu.training.mesh import make_mesh
 from vocoder_tpu.training.plan import Plan
@@ -55,17 +54,7 @@ def train(plan: Plan, workdir: epath.Path) -> None:
             )
     step = Loop(plan, sharded, corpus, workdir).run(step, state or sharded.init(plan.pretrained))
     if step == plan.num_steps:
-        say_where_to_listen(workdir, step)
-
-
-def say_where_to_listen(workdir: epath.Path, step: int) -> None:
-    run_sh, quoted = os.environ.get("VOCODER_TPU_RUN_SH"), shlex.quote(os.fspath(workdir))
-    program = shlex.quote(run_sh or "vocoder-tpu")
-    tell(
-        f"Done at step {step}. Listen to held-out speech in {workdir / SAMPLES}\n"
-        f"  Dashboard:  {f'{program} exec ' if run_sh else ''}tensorboard --logdir={quoted}\n"
-        f"  Your audio: {program} synthesize --model={quoted} --output=DIR FILE..."
-    )
+        say_how_it_ended(workdir, step)
 
 
 def prepare_on_every_host(plan: Plan) -> Corpus:

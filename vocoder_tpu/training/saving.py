@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import functools
-import operator
+import json
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from orbax.checkpoint import type_handlers
 
 from vocoder_tpu.base.errors import Diverged, Unavailable
 from vocoder_tpu.formats import checkpoints
+from vocoder_tpu.formats.scores import Scores, as_json, best_of_each_measure, read_scores
 from vocoder_tpu.formats.workdir import CHECKPOINTS
 from vocoder_tpu.storage.files import is_remote
 from vocoder_tpu.tasks.state import State
@@ -30,34 +32,43 @@ def checksums_on(mesh: Mesh) -> Callable[[State], dict[str, jax.Array]]:
 
 @dataclasses.dataclass
 class BestOnEachMeasure(policies.PreservationPolicy):
-    """Keeps the lowest held-out loss among those that were measured on the same slices.
+    """Scores of other clips, or of another kind, may all be higher. They displace nothing."""
 
-    A run that resumes with another segment length gets other slices, whose losses may all be lower.
-    """
+    scores: dict[int, Scores]
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
-        evaluated = [each for each in checkpoints if each.metrics]
-        evaluated.sort(key=lambda each: each.metrics["loss"], reverse=True)
-        # Each measure's best comes last. The first release named no measure.
-        best = {each.metrics.get("measured_on"): each.step for each in evaluated}
-        return [each.step in best.values() for each in checkpoints]
+        best = best_of_each_measure(self.scores).values()
+        return [each.step in best for each in checkpoints]
+
+
+class ScoresHandler(ocp.JsonCheckpointHandler):
+    """Writes scores that are still to come. The checkpoint is not whole until they have."""
+
+    async def async_save(self, directory: epath.Path, item: Any = None, args: Any = None) -> Any:
+        async def write() -> None:
+            if args.scores:
+                content = json.dumps(as_json(args.scores.result()))
+                (directory / "metadata").write_text(content)
+
+        return [ocp.future.CommitFutureAwaitingContractedSignals(write())]
+
+
+@ocp.args.register_with_handler(ScoresHandler, for_save=True, for_restore=True)
+@dataclasses.dataclass
+class ScoresSave(ocp.args.CheckpointArgs):
+    scores: Future[Scores | None] | None = None
 
 
 class Saver:
-    """Keeps the latest few checkpoints, and the best of those that were evaluated."""
+    """Keeps the latest few checkpoints, and the best. Only the primary host scores and deletes."""
 
-    def __init__(
-        self, workdir: epath.Path, sharded: ShardedTask, keep: int, measured_on: str
-    ) -> None:
-        self._folder, self._measured_on = workdir / CHECKPOINTS, measured_on
+    def __init__(self, workdir: epath.Path, sharded: ShardedTask, keep: int) -> None:
+        self._folder, self._scores = workdir / CHECKPOINTS, read_scores(workdir)
+        self._awaited: dict[int, Future[Scores | None]] = {}
         self._checksums = checksums_on(sharded.mesh)
+        kept = [policies.LatestN(keep), BestOnEachMeasure(self._scores)]
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=policies.AnyPreservationPolicy(
-                [policies.LatestN(keep), BestOnEachMeasure()]
-            ),
-            # Without it Orbax stores no metrics, and a restart forgets the best.
-            best_fn=operator.itemgetter("loss"),
-            best_mode="min",
+            preservation_policy=policies.AnyPreservationPolicy(kept)
         )
         # One replica writes each array. Sharing that among the replicas, as Orbax does by default,
         # slices every array on every device while training waits.
@@ -69,21 +80,25 @@ class Saver:
             for item in sharded.state_shapes
         }
         handlers[checkpoints.CHECKSUMS] = ocp.JsonCheckpointHandler()
+        handlers[checkpoints.SCORES] = ScoresHandler()
         with self._explained():
             self._manager = ocp.CheckpointManager(
                 self._folder, options=options, item_handlers=handlers
             )
 
-    def save(self, step: int, state: State, held_out_loss: float | None) -> None:
+    def save(self, step: int, state: State, scores: Future[Scores | None] | None) -> None:
         """Returns once the state has left the devices."""
+        self._awaited |= {step: scores} if scores else {}
+        # This step is kept anyway, as the latest. The one before must not be deleted unheard.
+        for each in [each for each, late in self._awaited.items() if each < step or late.done()]:
+            if (arrived := self._awaited.pop(each).result()) and arrived.is_finite:
+                self._scores[each] = arrived
         sums = {item: int(value) for item, value in self._checksums(state).items()}
-        items = {item: ocp.args.PyTreeSave(tree) for item, tree in state.items()}
-        args = ocp.args.Composite(**items, **{checkpoints.CHECKSUMS: ocp.args.JsonSave(sums)})
-        metrics = {"loss": held_out_loss, "measured_on": self._measured_on}
+        items: dict[str, Any] = {item: ocp.args.PyTreeSave(tree) for item, tree in state.items()}
+        items[checkpoints.CHECKSUMS] = ocp.args.JsonSave(sums)
+        items[checkpoints.SCORES] = ScoresSave(scores)
         with self._explained():
-            self._manager.save(
-                step, args=args, metrics=None if held_out_loss is None else metrics, force=True
-            )
+            self._manager.save(step, args=ocp.args.Composite(**items), force=True)
 
     def check(self) -> None:
         """Raises if the save in the background has failed."""
