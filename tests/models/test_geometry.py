@@ -10,7 +10,7 @@ from tests.small_models import random_mel, random_params
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.inference.vocoder import Vocoder
 from vocoder_tpu.models.hifigan import HifiGan
-from vocoder_tpu.models.hift import Hift
+from vocoder_tpu.models.hift import CausalHift, Hift
 from vocoder_tpu.models.wavegru import WaveGru
 
 
@@ -38,7 +38,7 @@ def random_model(kind, seed):
     if kind is HifiGan:
         return HifiGan(spec(math.prod(rates)), **trunk, zero_padded=bool(seed % 2))
     hop = numbers(1, 4, 1)[0]
-    return Hift(
+    return kind(
         spec(hop * math.prod(rates)),
         **trunk,
         source_kernels=tuple(2 * half + 1 for half in numbers(0, 4, len(rates))),
@@ -50,7 +50,7 @@ def random_model(kind, seed):
     )
 
 
-@pytest.mark.parametrize("kind", [HifiGan, Hift])
+@pytest.mark.parametrize("kind", [HifiGan, Hift, CausalHift])
 @pytest.mark.parametrize("seed", range(4))
 def test_a_generators_chunks_equal_its_training_pass(kind, seed):
     model, frames = random_model(kind, seed), 9 + 7 * seed

@@ -93,7 +93,7 @@ def test_noise_is_louder_where_unvoiced():
     f0 = jnp.repeat(jnp.array([[10.0, 200.0]]), 50, axis=1)
     noise = hift_source.draw_noise(keys, zero, 100, spec.hop_length)
     noisy, clean = (
-        hift_source.harmonics(f0, drawn, zero, spec, False, Edges(100, "SAME")).reshape(2, -1)
+        hift_source.harmonics(f0, drawn, zero, spec, "held", Edges(100, "SAME")).reshape(2, -1)
         for drawn in (noise, noise._replace(samples=0 * noise.samples))
     )
     np.testing.assert_allclose(np.std(noisy - clean, axis=1), [0.1 / 3, 0.003], rtol=0.03)

@@ -1,6 +1,6 @@
 """The trunk that the GAN generators share: upsampling stages, each with its residual blocks."""
 
-from typing import ClassVar
+from typing import Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from vocoder_tpu.base.arrays import ceil_div
 from vocoder_tpu.base.errors import require, require_positive
+from vocoder_tpu.kernels.plain import Padding
 from vocoder_tpu.layers.activations import LEAK
 from vocoder_tpu.layers.blocks import ResidualBlock
 from vocoder_tpu.layers.conv import Conv, Upsample
@@ -29,6 +30,8 @@ class Generator(GanModel):
     zero_padded: bool = False  # Otherwise no layer pads, and the mel brings real context.
 
     snake: ClassVar[bool] = False
+    upsampling: ClassVar[Any] = Upsample
+    block: ClassVar[Any] = ResidualBlock
 
     @property
     def head_rate(self) -> int:
@@ -55,7 +58,7 @@ class Generator(GanModel):
         margins, needed = [], head_margin + OUTER_TAPS // 2
         for rate, taps in reversed(list(zip(self.upsample_rates, self.upsample_kernels))):
             margins.append(needed + max(self.block_radii))
-            needed = ceil_div(margins[-1] + slack + Upsample.trim(rate, taps), rate)
+            needed = ceil_div(margins[-1] + slack + self.upsampling.trim(rate, taps), rate)
             slack = 0
         return [needed + OUTER_TAPS // 2, *reversed(margins)]
 
@@ -72,6 +75,10 @@ class Generator(GanModel):
         return Edges(size - 2 * self.context_frames, "VALID", clip)
 
     @nn.nowrap
+    def padding_for(self, taps: int, edges: Edges) -> Literal["SAME", "VALID"] | Padding:
+        return edges.padding
+
+    @nn.nowrap
     def read_mel(self, mel: jax.Array, edges: Edges, conv: Conv, radius: int) -> jax.Array:
         # Padding comes before scaling, so that an export can fold the scaling into `conv`.
         return conv(self.standardize(edges.with_zeros(mel, radius)))
@@ -84,7 +91,8 @@ class Generator(GanModel):
     @nn.nowrap
     def upsample(self, stage: int, x: jax.Array, edges: Edges) -> tuple[jax.Array, Edges]:
         rate, taps = self.upsample_rates[stage], self.upsample_kernels[stage]
-        layer = Upsample(x.shape[-1] // 2, rate, taps, edges.padding, name=f"upsample_{stage}")
+        name = f"upsample_{stage}"
+        layer = self.upsampling(x.shape[-1] // 2, rate, taps, edges.padding, name=name)
         return layer(x, LEAK, edges), edges.upsampled(rate)
 
     @nn.nowrap
@@ -92,7 +100,7 @@ class Generator(GanModel):
         """The mean of the stage's blocks, each given only the context that it needs."""
         spare = margin - max(self.block_radii)
         outputs = [
-            ResidualBlock(taps, dilations, self.block_depth, self.snake, name=f"block_{stage}_{i}")(
+            self.block(taps, dilations, self.block_depth, self.snake, name=f"block_{stage}_{i}")(
                 edges.narrow(x, spare + self.block_radii[i]), edges
             )
             for i, (taps, dilations) in enumerate(zip(self.block_kernels, self.block_dilations))
@@ -102,7 +110,7 @@ class Generator(GanModel):
     @nn.nowrap
     def head(self, x: jax.Array, edges: Edges, features: int) -> jax.Array:
         """In float32: bfloat16's eight bits would be audible."""
-        conv = Conv(features, OUTER_TAPS, padding=edges.padding, name="head")
+        conv = Conv(features, OUTER_TAPS, padding=self.padding_for(OUTER_TAPS, edges), name="head")
         return conv(x.astype(jnp.float32), 0.01, edges)
 
     def __post_init__(self) -> None:

@@ -1,5 +1,6 @@
-"""HiFT: the generator, and its harmonic source."""
+"""HiFT: the generator, its causal form, and its harmonic source."""
 
+from vocoder_tpu.models.hift.causal import CausalHift
 from vocoder_tpu.models.hift.model import Hift
 
-__all__ = ["Hift"]
+__all__ = ["CausalHift", "Hift"]

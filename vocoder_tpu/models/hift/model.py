@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from vocoder_tpu.audio.stft import inverse_stft, pad_samples, stft
-from vocoder_tpu.base.arrays import crop
 from vocoder_tpu.base.errors import require, require_positive
+from vocoder_tpu.kernels.plain import Padding
 from vocoder_tpu.layers.blocks import ResidualBlock
 from vocoder_tpu.layers.conv import Conv
 from vocoder_tpu.layers.edges import Edges
@@ -18,6 +18,8 @@ from vocoder_tpu.models.gan_model import Generated, GraphInput, Recording
 from vocoder_tpu.models.generator import Generator
 from vocoder_tpu.models.hift.source import (
     HARMONICS,
+    NOISE_OF,
+    SourceKind,
     SourceNoise,
     draw_noise,
     frame_ticks,
@@ -52,6 +54,10 @@ class Hift(Generator):
         return self.istft_hop
 
     @property
+    def source_kind(self) -> SourceKind:
+        return "interpolated" if self.interpolated_phase else "held"
+
+    @property
     def trunk_margins(self) -> list[int]:
         return self.margins(head_margin=self.istft_size // self.istft_hop // 2, slack=1)
 
@@ -70,7 +76,8 @@ class Hift(Generator):
             (margin + 1) * self.istft_hop * math.prod(self.upsample_rates[stage + 1 :])
             for stage, margin in enumerate(self.source_margins)
         )
-        return math.ceil(samples / self.mel_spec.hop_length + self.interpolated_phase / 2)
+        interpolated = self.source_kind == "interpolated"
+        return math.ceil(samples / self.mel_spec.hop_length + interpolated / 2)
 
     @property
     def context_frames(self) -> int:
@@ -78,7 +85,7 @@ class Hift(Generator):
 
     def __call__(self, mel: jax.Array, keys: jax.Array) -> Generated:
         start = jnp.zeros(len(mel), jnp.int32)
-        noise = draw_noise(keys, start, mel.shape[1], self.mel_spec.hop_length)
+        noise = self.noise(keys, start, mel.shape[1])
         return self.generate(mel, noise, start, self.slice_edges(mel))
 
     @nn.compact
@@ -86,7 +93,7 @@ class Hift(Generator):
         """The source takes the recording's F0 and phase, so the audio learns to follow it."""
         assert recording.f0 is not None
         start, edges = jnp.zeros(len(mel), jnp.int32), self.slice_edges(mel)
-        noise = draw_noise(keys, start, mel.shape[1], self.mel_spec.hop_length)
+        noise = self.noise(keys, start, mel.shape[1])
         source = self.excite(recording.f0, noise, start, edges, recording.audio)
         return Generated(self.decode(mel, source, edges), self.predict_f0(mel, edges))
 
@@ -97,9 +104,9 @@ class Hift(Generator):
 
     def render(self, carry: jax.Array, window: Window) -> tuple[jax.Array, jax.Array]:
         edges = self.window_edges(window)
-        frames = edges.length + 2 * self.source_context
-        first_frame = window.position - self.source_context
-        noise = draw_noise(window.keys, first_frame, frames, self.mel_spec.hop_length)
+        sourced = edges.narrow(window.mel, self.source_context)  # For its layout, which is F0's.
+        frames = sourced.shape[1]
+        noise = self.noise(window.keys, window.position - edges.origin(sourced), frames)
         audio, f0, _ = self.generate(window.mel, noise, carry, edges, window.f0)
         assert f0 is not None
         passed = jnp.arange(frames) < window.count[:, None]
@@ -108,9 +115,10 @@ class Hift(Generator):
     @property
     def graph_inputs(self) -> dict[str, GraphInput]:
         overtones = (0.0,) + (1.0,) * (HARMONICS - 1)
+        noise = NOISE_OF[self.source_kind]
         return {
             "f0": GraphInput(True, (), "minus_one"),
-            "noise": GraphInput(True, (self.mel_spec.hop_length, HARMONICS), "normal"),
+            "noise": GraphInput(True, (self.mel_spec.hop_length, HARMONICS), noise),
             "start_phase": GraphInput(False, (HARMONICS,), "uniform", overtones),
         }
 
@@ -143,13 +151,25 @@ class Hift(Generator):
         return self.predict_f0(mel, self.slice_edges(mel))
 
     @nn.nowrap
+    def stem(self, mel: jax.Array, edges: Edges) -> jax.Array:
+        return super().stem(edges.narrow(mel, self.trunk_margins[0]), edges)
+
+    @nn.nowrap
+    def f0_stem(self, mel: jax.Array, edges: Edges) -> jax.Array:
+        return self.read_mel(mel, edges, Conv(self.f0_width, 3, padding="VALID", name="f0_0"), 1)
+
+    @nn.nowrap
     def predict_f0(self, mel: jax.Array, edges: Edges) -> jax.Array:
-        x = self.read_mel(mel, edges, Conv(self.f0_width, 3, padding="VALID", name="f0_0"), 1)
+        x = self.f0_stem(mel, edges)
         for layer in range(1, F0_LAYERS):
-            conv = Conv(self.f0_width, 3, padding=edges.padding, name=f"f0_{layer}")
+            conv = Conv(self.f0_width, 3, padding=self.padding_for(3, edges), name=f"f0_{layer}")
             x = conv(edges.mask(nn.elu(x)))
         hz = Conv(1, 1, norm=None, name="f0_head")(nn.elu(x.astype(jnp.float32)))
         return self.f0_scale * jnp.abs(hz[..., 0])
+
+    @nn.nowrap
+    def noise(self, keys: jax.Array, first_frame: jax.Array, frames: int) -> SourceNoise:
+        return draw_noise(keys, first_frame, frames, self.mel_spec.hop_length, self.source_kind)
 
     @nn.nowrap
     def excite(
@@ -161,9 +181,7 @@ class Hift(Generator):
         recording: jax.Array | None = None,
     ) -> jax.Array:
         """(batch, frames) Hz -> the source, (batch, frames * hop)."""
-        waves = harmonics(
-            f0, noise, start_ticks, self.mel_spec, self.interpolated_phase, edges, recording
-        )
+        waves = harmonics(f0, noise, start_ticks, self.mel_spec, self.source_kind, edges, recording)
         return jnp.tanh(Conv(1, 1, norm=None, name="source_mix")(waves))[..., 0]
 
     @nn.nowrap
@@ -174,11 +192,11 @@ class Hift(Generator):
         source = pad_samples(audio_edges.mirror(source), self.istft_size // 2, "reflect")
         spectra = stft_edges.mask(stft(source, self.istft_size, self.istft_hop, self.istft_size))
 
-        x = self.stem(edges.narrow(mel, self.trunk_margins[0]), edges)
+        x = self.stem(mel, edges)
         for stage, margin in enumerate(self.trunk_margins[1:]):
             x, edges = self.upsample(stage, x, edges)
             if stage == len(self.upsample_rates) - 1:
-                x, edges = reflect_one_more(x, edges), stft_edges
+                x, edges = self.reflect_one_more(x, edges), stft_edges
             x = edges.narrow(x, margin) + self.source_branch(stage, spectra, x.shape[-1], edges)
             x = self.refine(stage, x, edges, margin)
 
@@ -187,7 +205,19 @@ class Hift(Generator):
         phase = jnp.sin(angle)
         spectrum = jnp.concatenate([magnitude * jnp.cos(phase), magnitude * jnp.sin(phase)], -1)
         audio = inverse_stft(spectrum, edges.mask(jnp.ones_like(phase[..., :1])), self.istft_hop)
-        return jnp.clip(crop(audio, audio_edges.length), -AUDIO_LIMIT, AUDIO_LIMIT)
+        audio = audio[:, self.istft_size // 2 : audio.shape[1] - self.istft_size // 2]
+        return jnp.clip(audio_edges.narrow(audio, 0), -AUDIO_LIMIT, AUDIO_LIMIT)
+
+    @nn.nowrap
+    def reflect_one_more(self, x: jax.Array, edges: Edges) -> jax.Array:
+        """Puts a copy of the clip's second position before its first."""
+        if edges.padding == "SAME":
+            return jnp.concatenate([x[:, 1:2], x], axis=1)
+        return edges.mirror(x)[:, :-1]
+
+    @nn.nowrap
+    def source_padding(self, stride: int) -> Padding:
+        return ((stride // 2, stride // 2),)
 
     @nn.nowrap
     def source_branch(
@@ -199,11 +229,11 @@ class Hift(Generator):
             features,
             taps=2 * stride if stride > 1 else 1,
             stride=stride,
-            padding=((stride // 2, stride // 2),),
+            padding=self.source_padding(stride),
             norm=None,
             name=f"source_down_{stage}",
         )((self.source_scale * spectra).astype(self.dtype))
-        block = ResidualBlock(
+        block = self.block(
             self.source_kernels[stage],
             self.source_dilations,
             snake=True,
@@ -236,10 +266,3 @@ class Hift(Generator):
             f"model.istft_size is {self.istft_size}, but it must be an even multiple of "
             f"model.istft_hop, within mel.hop_length. Try {4 * self.istft_hop}.",
         )
-
-
-def reflect_one_more(x: jax.Array, edges: Edges) -> jax.Array:
-    """Puts a copy of the clip's second position before its first."""
-    if edges.padding == "SAME":
-        return jnp.concatenate([x[:, 1:2], x], axis=1)
-    return edges.mirror(x)[:, :-1]

@@ -1,6 +1,6 @@
 """HiFT's harmonic source: sines at multiples of F0, with noise."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,15 +16,27 @@ AMPLITUDE = 0.1
 VOICED_ABOVE_HZ = 10.0
 VOICED_NOISE, UNVOICED_NOISE = 0.003, AMPLITUDE / 3
 
+# Between frames, CosyVoice 1 holds F0, CosyVoice 2 interpolates the phase, and CosyVoice 3 holds
+# the phase itself, so that its sines move in steps.
+SourceKind = Literal["held", "interpolated", "stepped"]
+NOISE_OF: dict[SourceKind, Literal["normal", "uniform"]] = {
+    "held": "normal",
+    "interpolated": "normal",
+    "stepped": "uniform",  # From 0 to 1, as CosyVoice 3 synthesizes.
+}
+
 
 class SourceNoise(NamedTuple):
-    samples: jax.Array  # (batch, frames * hop, HARMONICS), standard normal.
+    samples: jax.Array  # (batch, frames * hop, HARMONICS)
     start_phase: jax.Array  # (batch, HARMONICS), in cycles. Only the held source uses it.
 
 
-def draw_noise(keys: jax.Array, first_frame: jax.Array, frames: int, hop: int) -> SourceNoise:
+def draw_noise(
+    keys: jax.Array, first_frame: jax.Array, frames: int, hop: int, kind: SourceKind = "held"
+) -> SourceNoise:
     sample_keys, phase_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-    draw = jax.vmap(jax.vmap(lambda key: jax.random.normal(key, (hop * HARMONICS,))))
+    distribution = getattr(jax.random, NOISE_OF[kind])
+    draw = jax.vmap(jax.vmap(lambda key: distribution(key, (hop * HARMONICS,))))
     samples = draw(frame_keys(sample_keys, first_frame, frames))
     phases = jax.vmap(lambda key: jax.random.uniform(key, (HARMONICS,)))(phase_keys)
     return SourceNoise(samples.reshape(keys.shape[0], -1, HARMONICS), phases.at[:, 0].set(0))
@@ -59,18 +71,19 @@ def harmonics(
     noise: SourceNoise,
     start_ticks: jax.Array,
     spec: MelSpec,
-    interpolated: bool,
+    kind: SourceKind,
     edges: Edges,
     recording: jax.Array | None = None,
 ) -> jax.Array:
     """(batch, frames) Hz, 0 outside the clip -> (batch, frames * hop, HARMONICS)."""
-    phase = fundamental_phase(f0, start_ticks, spec, interpolated, edges)
+    phase = fundamental_phase(f0, start_ticks, spec, kind == "interpolated", edges)
     phase = phase if recording is None else lock_phase(phase, recording)
+    phase = phase[..., -1:] if kind == "stepped" else phase
     cycles = (phase - jnp.floor(phase))[..., None] * np.arange(1, HARMONICS + 1, dtype=np.float32)
-    if not interpolated:
+    if kind == "held":
         cycles += noise.start_phase[:, None, None]
     sines = AMPLITUDE * jnp.sin(2 * np.pi * wrap(cycles))
-    hiss = noise.samples.reshape(sines.shape)
+    hiss = noise.samples.reshape(*f0.shape, spec.hop_length, HARMONICS)
     voiced = (f0 > VOICED_ABOVE_HZ)[..., None, None]
     mixed = jnp.where(voiced, sines + VOICED_NOISE * hiss, UNVOICED_NOISE * hiss)
     return mixed.reshape(noise.samples.shape)
