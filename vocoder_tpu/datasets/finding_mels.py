@@ -6,7 +6,7 @@ from typing import TypeVar
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.audio.mel_files import MEL_SUFFIXES, is_mel_file, why_no_mel
 from vocoder_tpu.base.errors import Refusal, name_some, require, tell
-from vocoder_tpu.datasets.folder import AudioFolder, FoundFile, find_files
+from vocoder_tpu.datasets.folder import AudioFiles, FoundFile, find_files
 
 Item = TypeVar("Item")
 
@@ -19,7 +19,7 @@ def sample_of(items: list[Item]) -> list[Item]:
     return items[:: len(items) // SAMPLED_FILES + 1]
 
 
-def find_mels(source: AudioFolder, folder: str | None, spec: MelSpec) -> dict[str, FoundFile]:
+def find_mels(source: AudioFiles, folder: str | None, spec: MelSpec) -> dict[str, FoundFile]:
     """By the name of the recording. Empty if the mels are to be made from the audio."""
     if folder == NO_MELS:
         return {}
@@ -33,7 +33,7 @@ def find_mels(source: AudioFolder, folder: str | None, spec: MelSpec) -> dict[st
     return files
 
 
-def mels_beside_audio(source: AudioFolder, bands: int) -> dict[str, FoundFile]:
+def mels_beside_audio(source: AudioFiles, bands: int) -> dict[str, FoundFile]:
     """Corpora keep all sorts of features there, so a sample of each form shows if it is mels."""
     cause = f"Mels are read from {FORMS}."
     for suffix in sorted(MEL_SUFFIXES):

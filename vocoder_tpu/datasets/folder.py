@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import os
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 
 import numpy as np
 from etils import epath
@@ -23,7 +22,16 @@ AUDIO_SUFFIXES = {
 ARRAY_SUFFIXES = {
     *(".ark", ".h5", ".hdf5", ".mat", ".mel", ".pickle", ".pkl", ".pth", ".safetensors", ".spec"),
 }
-MAX_FILES = 5_000_000
+SUFFIXES = AUDIO_SUFFIXES | MEL_SUFFIXES | ARRAY_SUFFIXES
+MAX_FILES = 20_000_000
+
+
+def suffix_of(name: str) -> str:
+    return os.path.splitext(name)[1].lower()
+
+
+def is_audio(name: str) -> bool:
+    return suffix_of(name) in AUDIO_SUFFIXES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,8 +62,7 @@ def find_files(folder: PathLike, suffixes: set[str]) -> list[FoundFile]:
         list_bucket(root) if is_remote(root) else list_disk(root)
     ):
         require(count < MAX_FILES, f"{folder} holds over {MAX_FILES:,} files. Give a part of it.")
-        parts = PurePosixPath(name)
-        if parts.suffix.lower() in suffixes and not any(p.startswith(".") for p in parts.parts):
+        if suffix_of(name) in suffixes and "/." not in f"/{name}":
             found.append(FoundFile(name, root / name, stamp))
     return sorted(found, key=lambda file: file.name)
 
@@ -75,27 +82,34 @@ def list_disk(root: epath.Path) -> Iterator[tuple[str, str]]:
     for parent, folders, files in os.walk(root, onerror=refuse, followlinks=True):
         folders[:] = [f for f in sorted(folders) if f[0] != "." and is_new(f"{parent}/{f}")]
         for path in filter(is_new, (f"{parent}/{f}" for f in sorted(files) if f[0] != ".")):
-            status = os.stat(path, follow_symlinks=os.path.exists(path))
-            yield (
-                os.path.relpath(path, root),
-                f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}",
-            )
+            yield os.path.relpath(path, root), stamp_on_disk(path)
 
 
-class AudioFolder:
-    def __init__(self, folder: PathLike) -> None:
-        self.label = os.fspath(absolute(folder))
-        found = find_files(folder, AUDIO_SUFFIXES | MEL_SUFFIXES | ARRAY_SUFFIXES)
-        self.files = [file for file in found if file.path.suffix.lower() in AUDIO_SUFFIXES]
-        self.arrays = [file for file in found if file.path.suffix.lower() not in AUDIO_SUFFIXES]
-        require(
-            self.files,
-            f"{folder} has no audio files. Give --data a folder of recordings, such as WAV or "
-            "FLAC files, or tfds:NAME.",
-        )
+def stamp_on_disk(path: str) -> str:
+    status = os.stat(path, follow_symlinks=os.path.exists(path))
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+class AudioFiles:
+    """Some recordings, and the arrays beside them."""
+
+    def __init__(self, label: str, found: list[FoundFile]) -> None:
+        self.label = label
+        self.files = [file for file in found if is_audio(file.name)]
+        self.arrays = [file for file in found if not is_audio(file.name)]
 
     def stamp(self) -> list[tuple[str, str]]:
         return [(file.name, file.stamp) for file in self.files]
 
     def recordings(self) -> tuple[int, list[FoundFile]]:
         return len(self.files), self.files
+
+
+class AudioFolder(AudioFiles):
+    def __init__(self, folder: PathLike) -> None:
+        super().__init__(os.fspath(absolute(folder)), find_files(folder, SUFFIXES))
+        require(
+            self.files,
+            f"{folder} has no audio files. Give --data a folder of recordings, such as WAV or "
+            "FLAC files, or tfds:NAME.",
+        )

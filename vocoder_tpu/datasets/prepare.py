@@ -8,6 +8,7 @@ import re
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import threadpoolctl
 from etils import epath
@@ -35,6 +36,11 @@ class DataRequest:
     mels: str | None = None  # A folder of mels, or "none". By default, any beside the audio.
     mel_layout: str | None = None
     mel_format: str | None = None
+    version: int | None = None  # Of the format whose batches are wanted. By default, any.
+
+    def continuing(self, identity: dict[str, Any] | None) -> "DataRequest":
+        """For a run that has trained on the corpus with that `corpus_identity`."""
+        return dataclasses.replace(self, version=identity.get("format", 1)) if identity else self
 
 
 def prepare(request: DataRequest, spec: MelSpec, f0: bool) -> store.Corpus:
