@@ -52,6 +52,9 @@ def in_xla(
     groups: int,
 ) -> jax.Array:
     target = current_target()
+    pointwise = math.prod(kernel.shape[:-2]) == max(strides) == groups == 1
+    if target == "cpu" and pointwise and not any(map(any, padding)):
+        return x @ kernel.reshape(kernel.shape[-2:])
     foldable = max(strides[:-1], default=1) == 1 and (dilation == 1 or strides == (1,))
     if target in ("cpu", "tpu") and foldable:
         sweep = Sweep(x.shape[-2], kernel.shape[-3], strides[-1], dilation, padding[-1])
@@ -77,7 +80,9 @@ def on_cpu(
         # XLA's gradient of a grouped convolution is several times slower than this.
         parts = zip(jnp.split(x, groups, -1), jnp.split(kernel, groups, -1))
         return jnp.concatenate([on_cpu(*part, sweep, 1, outer_padding) for part in parts], -1)
-    if x.ndim == 3 and (inputs == 1 or features >= 512 or (sweep.stride > 1 and features >= 128)):
+    wide = features >= 512 or (sweep.stride > 1 and features >= 128)
+    # XLA's kernel gradient is some 30 times slower where the output is longer than the input.
+    if x.ndim == 3 and (inputs == 1 or wide or sweep.outputs > sweep.length):
         return im2col(x, kernel, sweep)
     fold = max(CPU_LANES // max(features, inputs // 4), 1)
     if fold > 1 or sweep.stride > 1:
