@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vocoder_tpu.audio.stft import POWER_FLOOR, exact_matmul
+from vocoder_tpu.audio.stft import POWER_FLOOR, exact_matmul, hann, pad_samples, split_frames
 from vocoder_tpu.kernels.target import current_target
 
 Parts = tuple[jax.Array, jax.Array]
@@ -31,8 +31,14 @@ def irfft(real: jax.Array, imaginary: jax.Array) -> jax.Array:
     return exact_matmul(real, of_real) + exact_matmul(imaginary, of_imaginary)
 
 
-def magnitude(spectrum: Parts) -> jax.Array:
-    return jnp.sqrt(spectrum[0] ** 2 + spectrum[1] ** 2 + POWER_FLOOR)
+def centered_stft(audio: jax.Array, size: int) -> Parts:
+    """(..., samples) -> twice (..., frames, bins), at a hop of a quarter, with reflected ends."""
+    padded = pad_samples(audio, size // 2, "reflect")
+    return rfft(split_frames(padded, size, size // 4, size) * hann(size))
+
+
+def magnitude(spectrum: Parts, epsilon: float = POWER_FLOOR) -> jax.Array:
+    return jnp.sqrt(spectrum[0] ** 2 + spectrum[1] ** 2 + epsilon)
 
 
 @functools.cache

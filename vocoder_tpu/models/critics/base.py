@@ -32,7 +32,15 @@ class CriticFamily:
         """How many critics it has."""
         raise NotImplementedError
 
-    def judge(self, audio: jax.Array, dtype: DTypeLike) -> Iterator[Features]:
+    @property
+    def weight(self) -> float:
+        """Multiplies each of its critics' terms, in every adversarial loss."""
+        return 1.0
+
+    def check_rate(self, sample_rate: int) -> None:
+        """Refuses audio of a rate that it cannot judge."""
+
+    def judge(self, audio: jax.Array, sample_rate: int, dtype: DTypeLike) -> Iterator[Features]:
         """Makes each critic, under a name of its own, and runs it on float32 (batch, samples)."""
         raise NotImplementedError
 

@@ -65,7 +65,7 @@ class MultiScale(CriticFamily):
     def __len__(self) -> int:
         return self.scales
 
-    def judge(self, audio: jax.Array, dtype: DTypeLike) -> Iterator[Features]:
+    def judge(self, audio: jax.Array, sample_rate: int, dtype: DTypeLike) -> Iterator[Features]:
         for scale in range(self.scales):
             audio = halve_rate(audio) if scale else audio
             norm: Norm = "weight" if scale else "spectral"
