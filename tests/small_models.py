@@ -8,9 +8,11 @@ import numpy as np
 
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.layers.norms import fold_weight_norm
+from vocoder_tpu.models.bigvgan import BigVgan
 from vocoder_tpu.models.hifigan import HifiGan
 from vocoder_tpu.models.hift import Hift
 from vocoder_tpu.models.source_filter import SourceFilter
+from vocoder_tpu.models.vocos import Vocos
 from vocoder_tpu.models.wavegru import WaveGru
 
 MEL = MelSpec(
@@ -30,12 +32,24 @@ HIFT = Hift(
     mel_mean=-4,
     mel_std=2,
 )
+VOCOS = Vocos(MEL, width=16, hidden_width=24, depth=2, mel_mean=-4, mel_std=2)
+BIGVGAN = BigVgan(
+    **TRUNK | {"block_dilations": ((3,),)},
+    upsample_rates=(8, 5),
+    upsample_kernels=(16, 11),
+    snake_log_scale=False,
+    activation="snake",
+    mel_mean=-4,
+    mel_std=2,
+)
 MODELS = {
     "hifigan": HIFIGAN,
     "hifigan_padded": HIFIGAN.clone(zero_padded=True),
     "hift": HIFT,
     "hift_interpolated": HIFT.clone(interpolated_phase=True),
     "wavegru": WaveGru(mel_spec=MEL, rnn_dim=16, dilations=(1, 2), upsample_rates=(4, 2, 5)),
+    "vocos": VOCOS,
+    "bigvgan": BIGVGAN,
 }
 SOURCE_FILTER = SourceFilter(
     dataclasses.replace(MEL, fft_size=160, window_length=160),

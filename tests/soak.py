@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.jobs import Job, assert_same_run, last_logged_step, logged, start_hosts
+from vocoder_tpu.cli.config import PACKAGED
 
 KILLS = {1: 6, 2: 2}  # For each number of hosts.
 STEPS = 120
@@ -60,10 +61,5 @@ if __name__ == "__main__":
         os.environ["JAX_PLATFORMS"] = "cpu"
         os.environ["TFDS_DATA_DIR"] = f"{root}/tfds"
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{root}/compiled")
-        for name in sys.argv[1:] or (
-            "hifigan:tiny",
-            "hift:tiny",
-            "source_filter:tiny",
-            "wavegru:tiny",
-        ):
+        for name in sys.argv[1:] or [f"{model}:tiny" for model in PACKAGED]:
             soak(name, Path(root, name.replace(":", "-")), random.Random(name))

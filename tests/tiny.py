@@ -14,7 +14,7 @@ from vocoder_tpu.datasets.batch import Batch
 from vocoder_tpu.training.mesh import make_mesh
 from vocoder_tpu.training.step import ShardedTask
 
-NAMES = ("hifigan", "hift", "source_filter", "wavegru")
+NAMES = ("hifigan", "hift", "source_filter", "wavegru", "vocos", "bigvgan")
 # With these, Adam's first moment is the step's gradient, and the critics are there from the start.
 GAN_CHANGES = {"critic_start_step": "0"}
 SHOW_GRADIENTS = {"optimizer.b1": "0", "optimizer.clip_norm": "0"}

@@ -90,6 +90,7 @@ def test_the_offsets_are_those_of_jaxlibs_header():
         "CallFrame, extension_start": handler.EXTENSION,
         "CallFrame, api": handler.API,
         "CallFrame, ctx": handler.CONTEXT,
+        "CallFrame, args.size": handler.COUNT,
         "CallFrame, args.args": handler.ARGUMENTS,
         "CallFrame, rets.rets": handler.RESULTS,
         "Buffer, data": handler.DATA,

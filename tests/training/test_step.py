@@ -23,6 +23,8 @@ from vocoder_tpu.cli.recipe import build_task, compute_dtype
 from vocoder_tpu.training import mesh as meshes
 from vocoder_tpu.training.step import ShardedTask
 
+SHARDINGS = [("hifigan", 1), ("hifigan", 4), *((name, 2) for name in NAMES if name != "hifigan")]
+
 
 @functools.cache
 def on_one_device(name):
@@ -45,10 +47,7 @@ def bytes_moved(sharded, batch_size):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "parameter_shards"),
-    [("hifigan", 1), ("hifigan", 4), ("hift", 2), ("source_filter", 2), ("wavegru", 2)],
-)
+@pytest.mark.parametrize(("name", "parameter_shards"), SHARDINGS)
 def test_eight_devices_give_what_one_gives(name, parameter_shards):
     sharded = sharded_task(name, 8, parameter_shards)
     # The last bit of a predicted F0 moves a sharp pulse by a thousandth of its height.
@@ -62,10 +61,7 @@ def test_eight_devices_give_what_one_gives(name, parameter_shards):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "parameter_shards"),
-    [("hifigan", 1), ("hifigan", 4), ("hift", 2), ("source_filter", 2), ("wavegru", 2)],
-)
+@pytest.mark.parametrize(("name", "parameter_shards"), SHARDINGS)
 def test_what_devices_exchange_does_not_grow_with_the_batch(name, parameter_shards):
     sharded = sharded_task(name, 8, parameter_shards)
     assert bytes_moved(sharded, 16) == bytes_moved(sharded, 8) > 0
@@ -101,7 +97,9 @@ def test_state_is_born_sharded_and_donated():
     assert kernel.is_deleted()
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", [*NAMES[:4], *(pytest.param(name, marks=pytest.mark.slow) for name in NAMES[4:])]
+)
 @pytest.mark.parametrize(
     ("level", "mel"), [(0, MelSpec().silence), (3, 2)], ids=["silent", "clipped"]
 )

@@ -75,6 +75,18 @@ def magnitudes(
     return audio.__array_namespace__().sqrt(real**2 + imaginary**2 + epsilon)
 
 
+def overlap_add(frames: Array, hop_length: int) -> Array:
+    """(batch, frames, size) -> (batch, samples), filled with zeros to a whole number of hops."""
+    xp, size = frames.__array_namespace__(), frames.shape[-1]
+    shifts = ceil_div(size, hop_length)
+    pieces = [frames[..., at : at + hop_length] for at in range(0, size, hop_length)]
+    total: Array = sum(
+        xp.pad(piece, [(0, 0), (shift, shifts - 1 - shift), (0, hop_length - piece.shape[-1])])
+        for shift, piece in enumerate(pieces)
+    )
+    return total.reshape(total.shape[0], -1)
+
+
 def inverse_stft(spectrum: Array, present: Array, hop_length: int) -> Array:
     """(batch, frames, 2 * bins) -> (batch, (frames - 1) * hop_length + fft_size).
 
@@ -86,17 +98,5 @@ def inverse_stft(spectrum: Array, present: Array, hop_length: int) -> Array:
     fft_size = 2 * (bins - 1)
     window = hann(fft_size)
     basis = np.fft.irfft(np.concatenate([np.eye(bins), 1j * np.eye(bins)])) * window
-
-    def overlap_add(frames: Array) -> Array:
-        shifts = fft_size // hop_length
-        total: Array = sum(
-            xp.pad(
-                frames[..., shift * hop_length : (shift + 1) * hop_length],
-                [(0, 0), (shift, shifts - 1 - shift), (0, 0)],
-            )
-            for shift in range(shifts)
-        )
-        return total.reshape(total.shape[0], -1)
-
-    audio = overlap_add(exact_matmul(spectrum, basis.astype(np.float32)) * present)
-    return audio / xp.maximum(overlap_add(present * window**2), 1e-11)
+    audio = overlap_add(exact_matmul(spectrum, basis.astype(np.float32)) * present, hop_length)
+    return audio / xp.maximum(overlap_add(present * window**2, hop_length), 1e-11)

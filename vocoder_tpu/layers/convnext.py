@@ -1,4 +1,4 @@
-"""The ConvNeXt block (Liu et al., 2022), over frames and without padding."""
+"""The ConvNeXt block (Liu et al., 2022), over frames."""
 
 import flax.linen as nn
 import jax
@@ -7,11 +7,21 @@ from jax.typing import DTypeLike
 
 from vocoder_tpu.base.arrays import crop
 from vocoder_tpu.layers.dense import Dense
+from vocoder_tpu.layers.edges import Edges
 
 
 def shifted(x: jax.Array, taps: int) -> list[jax.Array]:
     """What each tap of an unpadded convolution sees of (batch, positions, ...)."""
     return [x[:, tap : x.shape[1] - taps + 1 + tap] for tap in range(taps)]
+
+
+def depthwise(block: nn.Module, x: jax.Array, taps: int) -> jax.Array:
+    """An unpadded convolution of each channel on its own, whose weights belong to `block`."""
+    start = nn.initializers.normal(0.6 * taps**-0.5)
+    weights = block.param("depthwise", start, (taps, x.shape[-1]))
+    # As a sum of shifted copies, which every backend fuses into one pass.
+    first, *rest = (piece * weights[tap] for tap, piece in enumerate(shifted(x, taps)))
+    return sum(rest, first)
 
 
 class ConvNextBlock(nn.Module):
@@ -25,10 +35,26 @@ class ConvNextBlock(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         width = x.shape[-1]
-        start = nn.initializers.normal(0.6 * self.taps**-0.5)
-        weights = self.param("depthwise", start, (self.taps, width))
-        # As a sum of shifted copies, which every backend fuses into one pass.
-        y = sum(piece * weights[tap] for tap, piece in enumerate(shifted(x, self.taps)))
+        y = depthwise(self, x, self.taps)
         y = Dense(self.expansion * width, self.dtype, name="expand")(nn.LayerNorm(name="norm")(y))
         y = Dense(width, self.dtype, name="contract")(nn.gelu(y))
         return crop(x, y.shape[1]) + self.branch_scale * y
+
+
+class ScaledConvNextBlock(nn.Module):
+    """The paper's own form, with a bias, the exact GELU, and a learned scale on each channel."""
+
+    taps: int
+    hidden_width: int
+    first_scale: float
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: jax.Array, edges: Edges) -> jax.Array:
+        width = x.shape[-1]
+        y = depthwise(self, edges.with_zeros(x, self.taps // 2), self.taps)
+        y = nn.LayerNorm(name="norm")(y + self.param("bias", nn.initializers.zeros, (width,)))
+        y = Dense(self.hidden_width, self.dtype, name="expand")(y)
+        y = Dense(width, self.dtype, name="contract")(y * (0.5 + 0.5 * jax.lax.erf(y * 0.5**0.5)))
+        scale = self.param("scale", nn.initializers.constant(self.first_scale), (width,))
+        return crop(x, y.shape[1]) + scale * y

@@ -8,17 +8,18 @@ from llvmlite import binding
 from numba import int64
 from numba.core.ccallback import CFunc
 
-from vocoder_tpu.kernels.native import TARGET, kernel, machine
+from vocoder_tpu.kernels.native import TARGET, kernel, machine, snake
 from vocoder_tpu.kernels.native.compiling import cached, inner
 from vocoder_tpu.kernels.native.machine import call, fetch_add, floats, on_stack, read, write
 
 # Offsets, in 64-bit words, into the structs of jaxlib's `xla/ffi/api/c_api.h`.
-EXTENSION, API, CONTEXT, ARGUMENTS, RESULTS = 1, 2, 3, 9, 14  # In XLA_FFI_CallFrame.
+EXTENSION, API, CONTEXT, COUNT, ARGUMENTS, RESULTS = 1, 2, 3, 7, 9, 14  # In XLA_FFI_CallFrame.
 DATA = 3  # In XLA_FFI_Buffer.
 CREATE_ERROR, SCHEDULE, COUNT_THREADS = 6, 17, 18  # In XLA_FFI_Api.
 ERROR_BYTES, SCHEDULE_BYTES, COUNT_BYTES = 28, 40, 32  # The sizes of their structs of arguments.
 METADATA, VERSION, API_VERSION = 3, 3, 3 << 32  # Where XLA asks for it, and 0.3.
 RESOURCE_EXHAUSTED = 8
+SNAKE_ARGUMENTS = 6  # A convolution has more.
 
 # A job is on the heap, as a thread may come to it after the call has returned. The last frees it.
 NEXT, DONE, USERS, ITEMS, FRAME, THREADS, FAILED, JOB_WORDS = range(8)
@@ -52,6 +53,16 @@ def unpack(frame: int) -> tuple[kernel.Plan, kernel.Buffers]:
     return kernel.Plan(*kernel.read_plan(data(given, 0))), kernel.Buffers(*(first + rest))
 
 
+@inner
+def run_snake(frame: int) -> None:
+    """On the caller's thread: it is brief beside the convolution that follows it."""
+    given, results = read(frame, ARGUMENTS), read(frame, RESULTS)
+    first = data(given, 1), data(given, 2), data(given, 3), data(given, 4), data(given, 5)
+    rest = data(results, 0), data(results, 1)
+    buffers = snake.Buffers(*(first + rest))
+    snake.run(snake.Sizes(*snake.read_sizes(data(given, 0))), buffers)
+
+
 @c_function
 def work(job: int) -> int:
     scratch, item = 0, fetch_add(job, NEXT, 1)
@@ -82,6 +93,9 @@ def handle(frame: int) -> int:
     """Returns 0, or an error for JAX to raise."""
     if read(frame, EXTENSION):  # XLA is asking which version of its API this speaks.
         write(read(read(frame, EXTENSION), METADATA), VERSION, API_VERSION)
+        return 0
+    if read(frame, COUNT) == SNAKE_ARGUMENTS:
+        run_snake(frame)
         return 0
     api, context, items = read(frame, API), read(frame, CONTEXT), unpack(frame)[0].items
     job = call(calloc(), JOB_WORDS, 8)

@@ -68,3 +68,14 @@ def symbol(name: str) -> Any:
         return builder.ptrtoint(function, WORD)
 
     return instruction(types.int64)(emit)
+
+
+def floats_on_stack(count: int) -> Any:
+    """A function that gives a pointer to `count` floats, which last until its caller returns."""
+
+    def emit(builder: ir.IRBuilder) -> ir.Value:
+        space = cgutils.alloca_once(builder, ir.ArrayType(ir.FloatType(), count), zfill=False)
+        space.align = 64
+        return pointer(builder, space, ir.FloatType(), WORD(0))
+
+    return instruction(types.CPointer(types.float32))(emit)

@@ -1,0 +1,85 @@
+import json
+
+import jax
+import numpy as np
+import pytest
+from etils import epath
+
+from tests import recorded
+from tests.small_models import BIGVGAN, random_mel, random_params
+from vocoder_tpu.base.errors import Refusal
+from vocoder_tpu.convert.importing import import_checkpoint
+from vocoder_tpu.convert.torch_export import export_torch
+from vocoder_tpu.inference.vocoder import Vocoder
+from vocoder_tpu.kernels.target import lowering_for
+
+SHARED = {
+    **{"sampling_rate": 24000, "n_fft": 1024, "win_size": 1024, "hop_size": 256},
+    **{"num_mels": 100, "fmin": 0, "fmax": None, "upsample_initial_channel": 16},
+    **{"upsample_rates": [16, 16], "upsample_kernel_sizes": [32, 32]},
+}
+CONFIGS = {
+    "bigvgan_v2": {
+        **{"resblock": "1", "activation": "snakebeta", "snake_logscale": True},
+        **{"resblock_kernel_sizes": [3, 7], "resblock_dilation_sizes": [[1, 3], [5]]},
+        **{"use_tanh_at_final": False, "use_bias_at_final": False},
+    },
+    "bigvgan_snake": {
+        **{"resblock": "2", "activation": "snake", "snake_logscale": False},
+        **{"resblock_kernel_sizes": [5], "resblock_dilation_sizes": [[1, 3]]},
+    },
+}
+
+
+def imported(folder, case, more=()):
+    torch = pytest.importorskip("torch")
+    state = {key: torch.tensor(x) for key, x in (recorded.tensors(case) | dict(more)).items()}
+    torch.save({"generator": state}, folder / "bigvgan_generator.pt")
+    (folder / "config.json").write_text(json.dumps(SHARED | CONFIGS[case]))
+    return import_checkpoint(epath.Path(folder / "bigvgan_generator.pt"))
+
+
+@pytest.mark.parametrize(("case", "target"), [("bigvgan_v2", "cpu"), ("bigvgan_snake", "tpu")])
+def test_the_mel_and_the_audio_are_those_of_its_own_code(case, target, tmp_path):
+    (model, params), expected = imported(tmp_path, case), recorded.arrays(case)
+    vocoder = Vocoder(model, params)
+    np.testing.assert_allclose(
+        vocoder.mel(expected["recording"][0], 24000), expected["mel"][0], atol=1e-3
+    )
+    recorded.assert_close(vocoder(expected["mel"][0]), expected["audio"][0])
+    with lowering_for(target):
+        as_in_training = jax.jit(model.apply)({"params": params}, expected["mel"]).audio
+    recorded.assert_close(as_in_training, expected["audio"])
+
+
+def test_a_checkpoint_with_another_filter_is_refused(tmp_path):
+    filters = {"activation_post.upsample.filter": np.full((1, 1, 12), 1 / 12, "f")}
+    with pytest.raises(Refusal, match=r"upsample\.filter has other values"):
+        imported(tmp_path, "bigvgan_snake", filters)
+
+
+@pytest.mark.parametrize("case", CONFIGS)
+def test_an_export_has_their_keys_and_comes_back_the_same(case, tmp_path):
+    torch = pytest.importorskip("torch")
+    (model, params), path = imported(tmp_path, case), tmp_path / "out/bigvgan_generator.pt"
+    export_torch(epath.Path(path), model, params)
+    keys = torch.load(path)["generator"].keys()
+    assert {key for key in keys if not key.endswith(".filter")} == recorded.tensors(case).keys()
+    same, again = import_checkpoint(epath.Path(path))
+    assert same == model
+    jax.tree.map(recorded.assert_close, again, params)
+
+
+def test_an_odd_kernel_and_a_scaled_input_export_as_the_same_function(tmp_path):
+    pytest.importorskip("torch")
+    model, path = BIGVGAN.clone(upsample_kernels=(16, 10)), epath.Path(tmp_path / "g_1")
+    export_torch(path, model, random_params(model))
+    mel = random_mel(5)
+    expected = Vocoder(model, random_params(model))(mel)
+    recorded.assert_close(Vocoder(*import_checkpoint(path))(mel), expected)
+
+
+def test_a_model_without_padding_is_not_exported(tmp_path):
+    model = BIGVGAN.clone(zero_padded=False)
+    with pytest.raises(Refusal, match=r"model\.zero_padded is False"):
+        export_torch(epath.Path(tmp_path / "g_1"), model, random_params(BIGVGAN))

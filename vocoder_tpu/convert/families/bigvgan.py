@@ -1,0 +1,85 @@
+"""NVIDIA's BigVGAN: `bigvgan_generator.pt` or a `g_*` file, with its config.json."""
+
+from typing import Any
+
+from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.base.errors import require
+from vocoder_tpu.convert.config_files import Config, read_sizes, write_sizes
+from vocoder_tpu.convert.family import FAMILIES, Checkpoint
+from vocoder_tpu.convert.forms import require_form
+from vocoder_tpu.convert.tensors import (
+    ParamPath,
+    StateDict,
+    Tensor,
+    folded_shapes,
+    in_layer,
+    transposed_conv,
+)
+from vocoder_tpu.convert.trunk import TRUNK_SIZES, TrunkFamily, numbered, read_mel, write_mel
+from vocoder_tpu.kernels.low_pass import LOW_PASS
+from vocoder_tpu.models.base import VocoderModel
+from vocoder_tpu.models.bigvgan import BigVgan
+
+SIZES = TRUNK_SIZES | {"width": "upsample_initial_channel"}
+
+
+@FAMILIES.register("bigvgan")
+class NvidiaBigVgan(TrunkFamily):
+    title = "BigVGAN (NVIDIA/BigVGAN)"
+
+    def recognises(self, checkpoint: Checkpoint) -> bool:
+        return "activation_post.act.alpha" in checkpoint.tensors
+
+    def read_config(self, config: Config, checkpoint: Checkpoint) -> BigVgan:
+        require(str(config["resblock"]) in ("1", "2"), "resblock must be 1 or 2.")
+        return BigVgan(
+            mel_spec=read_mel(config),
+            **read_sizes(config, SIZES),
+            block_depth=2 if str(config["resblock"]) == "1" else 1,
+            activation=config["activation"],
+            snake_log_scale=bool(config["snake_logscale"]),
+            head_bias=bool(config.get("use_bias_at_final", True)),  # Version 1 has neither key.
+            head_tanh=bool(config.get("use_tanh_at_final", True)),
+        )
+
+    def tensor(self, path: ParamPath, model: BigVgan) -> Tensor:
+        match numbered(path):
+            case ("upsample",), [stage]:
+                return in_layer(f"ups.{stage}.0", path[-1], transposed_conv, normed=True)
+            case ("head_snake",), []:
+                return Tensor(f"activation_post.act.{path[-1]}")
+            case ("block", "snake"), [stage, index, branch, layer]:
+                block = f"resblocks.{stage * len(model.block_kernels) + index}"
+                snake = branch * model.block_depth + layer
+                return Tensor(f"{block}.activations.{snake}.act.{path[-1]}")
+        return super().tensor(path, model)
+
+    def constants(self, model: BigVgan) -> StateDict:
+        snakes = (self.tensor(path, model) for path in folded_shapes(model) if path[-1] == "alpha")
+        return {
+            snake.key.replace("act.alpha", f"{resampler}.filter"): LOW_PASS[None, None]
+            for snake in snakes
+            for resampler in ("upsample", "downsample.lowpass")
+        }
+
+    def writes(self, model: VocoderModel) -> bool:
+        return type(model) is BigVgan
+
+    def expressible(self, model: BigVgan, params: Params) -> tuple[BigVgan, Params]:
+        require_form(model.zero_padded, "model.zero_padded is False, and their layers always pad")
+        return super().expressible(model, params)
+
+    def write_config(self, model: BigVgan) -> Config:
+        return {
+            "resblock": "1" if model.block_depth == 2 else "2",
+            **write_sizes(model, SIZES),
+            "activation": model.activation,
+            "snake_logscale": model.snake_log_scale,
+            "use_bias_at_final": model.head_bias,
+            "use_tanh_at_final": model.head_tanh,
+            **write_mel(model.mel_spec),
+            "seed": 1234,  # Their inference script reads it.
+        }
+
+    def nested(self, state: dict[str, Any]) -> dict[str, Any]:
+        return {"generator": state}
