@@ -64,6 +64,24 @@ def test_a_generators_chunks_equal_its_training_pass(kind, seed):
     np.testing.assert_allclose(np.concatenate(list(vocoder.stream(mel[:, None]))), whole, atol=1e-5)
 
 
+@pytest.mark.parametrize("kind", [HifiGan, Hift, CausalHift])
+@pytest.mark.parametrize("seed", [1, pytest.param(3, marks=pytest.mark.slow)])
+def test_short_clips_need_no_context_and_give_what_windows_give(kind, seed, monkeypatch):
+    model = random_model(kind, seed)
+    vocoder, mels = Vocoder(model, random_params(model)), [random_mel(n) / 4 for n in (1, 8, 5, 7)]
+    render, lengths = vocoder._renderer.render, []
+
+    def watched(carry, window):
+        lengths.append(window.mel.shape[1])
+        return render(carry, window)
+
+    monkeypatch.setattr(vocoder._renderer, "render", watched)
+    bare = np.concatenate(list(vocoder.many(mels)))
+    monkeypatch.setattr("vocoder_tpu.inference.windows.SHORT_CLIP", 0)
+    np.testing.assert_allclose(bare, np.concatenate(list(vocoder.many(mels))), atol=1e-5)
+    assert lengths == [8] * 2 + [8 + 2 * model.context_frames] * 2
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_wavegru_predicts_the_middle_of_a_slice_and_samples_whole_frames(seed):
     model, frames = random_model(WaveGru, seed), 5 + seed

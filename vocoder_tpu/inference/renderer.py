@@ -17,7 +17,7 @@ from vocoder_tpu.models.window import Renderer, Window
 from vocoder_tpu.storage.files import is_remote
 
 # On a CPU, padding costs as much as frames do, and a longer window would leave the cache.
-CPU_WINDOWS, ACCELERATOR_WINDOWS = (8, *range(24, 145, 24)), (8, 64, 512)
+CPU_WINDOWS, ACCELERATOR_WINDOWS = (8, 16, *range(24, 145, 24)), (8, 64, 512)
 
 
 @functools.partial(jax.jit, static_argnums=0)

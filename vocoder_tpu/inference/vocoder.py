@@ -183,11 +183,10 @@ class Vocoder:
 
     def warm_up(self) -> None:
         """Compiles every window size now, so that no later call waits for it."""
-        for frames in self._renderer.window_sizes:
-            silence = Frames(
-                np.full((frames, self.mel_spec.bands), self.mel_spec.silence, np.float32)
-            )
-            self._cursor(1, 0, None).render([silence], [frames])
+        for size in self._renderer.window_sizes:
+            for frames in (size, size + 1):  # A whole clip may have a program of its own.
+                silence = np.full((frames, self.mel_spec.bands), self.mel_spec.silence, np.float32)
+                self._cursor(1, 0, None).render([Frames(silence)], [size])
 
     def _require_control(self, control: str, lack: str | None = None) -> None:
         if control not in self.model.controls:

@@ -13,9 +13,10 @@ from vocoder_tpu.base.arrays import ceil_div
 from vocoder_tpu.base.parallel import map_at_once
 from vocoder_tpu.inference.forks import require_unforked
 from vocoder_tpu.models.base import VocoderModel
-from vocoder_tpu.models.window import Renderer, Window
+from vocoder_tpu.models.window import Renderer, WholeClips, Window
 
 LEAST_SHARE = 24  # Frames. A shorter window would be mostly context.
+SHORT_CLIP = 3  # Contexts. A longer clip would gain too little from a program of its own.
 
 
 @dataclasses.dataclass
@@ -68,12 +69,14 @@ class Cursor:
 
     def _cut(self, clips: Sequence[Frames], position: int, count: int) -> Window:
         size = next(size for size in self._renderer.window_sizes if size >= count)
-        context = self._model.context_frames
+        short = self._model.pads_itself and size <= SHORT_CLIP * self._model.context_frames
+        whole = short and position == 0 and all(clip.stop <= count for clip in clips)
+        context = 0 if whole else self._model.context_frames
         first, length = position - context, size + 2 * context
         silence = self._model.mel_spec.silence
         mels = [padded_slice(clip.mel, first - clip.start, length, silence) for clip in clips]
         f0s = [padded_slice(c.f0, first - c.start, length) for c in clips if c.f0 is not None]
-        return Window(
+        return (WholeClips if whole else Window)(
             mel=np.maximum(np.stack(mels), silence),  # Other front ends have lower floors.
             position=np.full(len(clips), position, np.int32),
             remaining=np.array([max(clip.stop - position, -length) for clip in clips], np.int32),

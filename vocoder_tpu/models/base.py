@@ -35,6 +35,11 @@ class VocoderModel(nn.Module):
         """How many later frames a stream must wait for. A causal model ignores the rest."""
         return self.context_frames
 
+    @property
+    def pads_itself(self) -> bool:
+        """Whether `render` also takes `WholeClips`, which spares a short clip most of its work."""
+        return False
+
     @nn.nowrap
     def standardize(self, mel: jax.Array) -> jax.Array:
         return ((mel - self.mel_mean) / self.mel_std).astype(self.dtype)

@@ -15,7 +15,7 @@ from vocoder_tpu.layers.conv import Conv, Upsample
 from vocoder_tpu.layers.edges import Edges
 from vocoder_tpu.models.gan_model import GanModel
 from vocoder_tpu.models.hop import require_hop
-from vocoder_tpu.models.window import Window
+from vocoder_tpu.models.window import WholeClips, Window
 
 OUTER_TAPS = 7  # Of the first and the last convolution.
 
@@ -72,6 +72,8 @@ class Generator(GanModel):
         # Far ends are brought near, so that counting them in samples cannot overflow.
         start, stop = -jnp.minimum(window.position, size), jnp.minimum(window.remaining, size)
         clip = (start[:, None], stop[:, None]) if self.zero_padded else None
+        if isinstance(window, WholeClips):
+            return Edges(size, "SAME", clip)
         return Edges(size - 2 * self.context_frames, "VALID", clip)
 
     @nn.nowrap
@@ -81,6 +83,7 @@ class Generator(GanModel):
     @nn.nowrap
     def read_mel(self, mel: jax.Array, edges: Edges, conv: Conv, radius: int) -> jax.Array:
         # Padding comes before scaling, so that an export can fold the scaling into `conv`.
+        mel = edges.mask(mel) if edges.padding == "SAME" else mel  # Clips may end before it does.
         return conv(self.standardize(edges.with_zeros(mel, radius)))
 
     @nn.nowrap

@@ -17,6 +17,10 @@ class HifiGan(Generator):
     def context_frames(self) -> int:
         return self.margins()[0]
 
+    @property
+    def pads_itself(self) -> bool:
+        return self.zero_padded
+
     def __call__(self, mel: jax.Array, keys: jax.Array | None = None) -> Generated:
         return Generated(self.decode(mel, self.slice_edges(mel)))
 

@@ -25,6 +25,13 @@ class Window(NamedTuple):
         return jax.vmap(jax.random.key)(self.seed)
 
 
+class WholeClips(Window):
+    """A window that starts where its clips do, and holds all of them, with no context.
+
+    Only a model that `pads_itself` is given one.
+    """
+
+
 def frame_keys(keys: jax.Array, first_frame: jax.Array, frames: int) -> jax.Array:
     """(batch, frames) keys tied to each frame's place, so noise ignores how a clip is cut up."""
     places = (first_frame[:, None] + jnp.arange(frames)).astype(jnp.uint32)

@@ -15,7 +15,7 @@ from vocoder_tpu.models.base import MODELS
 from vocoder_tpu.models.generator import OUTER_TAPS
 from vocoder_tpu.models.hift.model import F0_LAYERS, Hift
 from vocoder_tpu.models.hift.source import SourceKind
-from vocoder_tpu.models.window import Window
+from vocoder_tpu.models.window import WholeClips, Window
 
 STEM_LOOKAHEAD, F0_LOOKAHEAD = 4, 3
 
@@ -54,6 +54,8 @@ class CausalHift(Hift):
         return 1 + max(STEM_LOOKAHEAD, F0_LOOKAHEAD)
 
     def render(self, carry: jax.Array, window: Window) -> tuple[jax.Array, jax.Array]:
+        if isinstance(window, WholeClips):
+            return super().render(carry, window)
         f0 = None if window.f0 is None else self.looking_ahead(window.f0, 0)
         carry, audio = super().render(carry, window._replace(f0=f0))
         return carry, audio[:, : audio.shape[1] - self.mel_spec.hop_length]
@@ -64,7 +66,8 @@ class CausalHift(Hift):
 
     @nn.nowrap
     def window_edges(self, window: Window) -> Edges:
-        return CausalEdges(**vars(super().window_edges(window))).ahead(1)
+        edges = CausalEdges(**vars(super().window_edges(window)))
+        return edges if isinstance(window, WholeClips) else edges.ahead(1)
 
     @nn.nowrap
     def looking_ahead(self, frames: jax.Array, count: int) -> jax.Array:
@@ -77,7 +80,7 @@ class CausalHift(Hift):
         assert isinstance(conv.taps, int) and isinstance(edges, CausalEdges)
         count = conv.taps - 1
         if edges.padding == "SAME":
-            return conv(self.standardize(jnp.pad(mel, [(0, 0), (0, count), (0, 0)])))
+            return conv(self.standardize(jnp.pad(edges.mask(mel), [(0, 0), (0, count), (0, 0)])))
         edges = edges.ahead(count)
         mel = edges.narrow(self.looking_ahead(mel, count), margin)
         return conv(self.standardize(edges.mask(mel)))

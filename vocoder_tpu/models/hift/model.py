@@ -83,6 +83,10 @@ class Hift(Generator):
     def context_frames(self) -> int:
         return max(self.trunk_margins[0], self.source_context + F0_LAYERS)
 
+    @property
+    def pads_itself(self) -> bool:
+        return True
+
     def __call__(self, mel: jax.Array, keys: jax.Array) -> Generated:
         start = jnp.zeros(len(mel), jnp.int32)
         noise = self.noise(keys, start, mel.shape[1])
