@@ -4,6 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from vocoder_tpu.base.errors import require
 from vocoder_tpu.layers.edges import Edges
 from vocoder_tpu.models.base import MODELS
 from vocoder_tpu.models.gan_model import Generated
@@ -13,6 +14,8 @@ from vocoder_tpu.models.window import Window
 
 @MODELS.register("hifigan")
 class HifiGan(Generator):
+    band_means: tuple[float, ...] = ()  # Taken from the mel before it is padded, as in SpeechT5.
+
     @property
     def context_frames(self) -> int:
         return self.margins()[0]
@@ -30,8 +33,18 @@ class HifiGan(Generator):
     @nn.compact
     def decode(self, mel: jax.Array, edges: Edges) -> jax.Array:
         """(batch, frames, bands) -> (batch, edges.length * hop)."""
+        if self.band_means:
+            mel = mel - jnp.array(self.band_means, jnp.float32)
         x = self.stem(mel, edges)
         for stage, margin in enumerate(self.margins()[1:]):
             x, edges = self.upsample(stage, x, edges)
             x = self.refine(stage, x, edges, margin)
         return jnp.tanh(self.head(x, edges, 1))[..., 0]
+
+    def __post_init__(self) -> None:
+        require(
+            len(self.band_means) in (0, self.mel_spec.bands),
+            f"model.band_means has {len(self.band_means)} values. It needs none, or one for each "
+            f"of the {self.mel_spec.bands} bands.",
+        )
+        super().__post_init__()
