@@ -3,7 +3,7 @@
 import base64
 import functools
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -13,38 +13,27 @@ from PIL import Image
 
 from vocoder_tpu.audio.image import spectrogram_image
 from vocoder_tpu.audio.mel import MelSpec, log_mel
+from vocoder_tpu.audio.samples import resample
+from vocoder_tpu.evaluation import comparison
+from vocoder_tpu.evaluation.columns import COLUMNS
 from vocoder_tpu.evaluation.metrics import MAX_SECONDS
 
 
-class Column(NamedTuple):
-    label: str
-    format: str
-    higher_is_better: bool
-    meaning: str
-
-
-COLUMNS = {
-    "mel_l1": Column("Mel L1", "{:.3f}", False, "Log-mel error, up to the Nyquist frequency"),
-    "stft_error": Column("STFT error", "{:.3f}", False, "Spectral error at three resolutions"),
-    "dnsmos": Column("DNSMOS", "{:.2f}", True, "Predicted opinion (P.808), from 1 to 5"),
-    "dnsmos_recording": Column("Its recording's", "{:.2f}", True, "The recording's own DNSMOS"),
-    "pesq": Column("PESQ", "{:.2f}", True, "Wide-band quality, from 1.0 to 4.6"),
-    "stoi": Column("STOI", "{:.3f}", True, "Intelligibility, up to 1"),
-    "pitch_error_cents": Column("Pitch error", "{:.0f}", False, "RMS cents where both are voiced"),
-    "voicing_error": Column("Voicing error", "{:.1%}", False, "Frames where only one is voiced"),
-    "times_real_time": Column("Speed", "{:.1f}×", True, "Seconds of audio made per second"),
-}
+class Sound(NamedTuple):
+    audio: np.ndarray
+    sample_rate: int
 
 
 class Excerpt(NamedTuple):
-    """What there is to hear of a clip. `start` is in seconds, or None for a whole clip."""
+    """What there is to hear of a clip: the recording, and then each model's version."""
 
-    reference: np.ndarray
-    generated: np.ndarray
-    start: float | None
+    sounds: list[Sound]
+    start: float | None  # In seconds, or None for a whole clip.
 
 
-def render_page(report: Mapping[str, Any], excerpts: Mapping[int, Excerpt], spec: MelSpec) -> str:
+def render_page(
+    reports: Sequence[Mapping[str, Any]], excerpts: Mapping[int, Excerpt], spec: MelSpec
+) -> str:
     """A table of every clip, worst first, with the excerpts under the clips that they index."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("vocoder_tpu", "evaluation"),
@@ -53,26 +42,31 @@ def render_page(report: Mapping[str, Any], excerpts: Mapping[int, Excerpt], spec
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    clips = [(clip, excerpts.get(index)) for index, clip in enumerate(report["clips"])]
+    table = zip(*(report["clips"] for report in reports))
+    clips = [(rows, excerpts.get(index)) for index, rows in enumerate(table)]
     return environment.get_template("page.html.jinja").render(
-        report=report,
-        clips=sorted(clips, key=lambda pair: -(pair[0]["mel_l1"] or 0)),
+        reports=reports,
+        comparison=comparison,
+        clips=sorted(clips, key=lambda pair: -(pair[0][-1]["mel_l1"] or 0)),
         columns=COLUMNS,
         excerpt_count=len(excerpts),
         max_seconds=MAX_SECONDS,
-        sound=functools.partial(_sound, sample_rate=report["sample_rate"]),
+        sound=_sound,
         picture=functools.partial(_picture, spec=spec.full_band()),
     )
 
 
-def _sound(audio: np.ndarray, sample_rate: int) -> str:
+def _sound(sound: Sound) -> str:
     # Lossless, so that every artefact heard is the vocoder's.
     file = io.BytesIO()
-    soundfile.write(file, np.clip(audio, -1, 1), sample_rate, "PCM_16", format="FLAC")
+    soundfile.write(file, np.clip(sound.audio, -1, 1), sound.sample_rate, "PCM_16", format="FLAC")
     return _data_url("audio/flac", file)
 
 
-def _picture(audio: np.ndarray, spec: MelSpec) -> str:
+def _picture(sound: Sound, spec: MelSpec) -> str:
+    """All on one scale, so that a model of a lower rate shows what it lacks."""
+    audio = resample(sound.audio, sound.sample_rate, spec.sample_rate)
+    audio = np.pad(audio, (0, max(spec.hop_length - len(audio), 0)))
     file = io.BytesIO()
     Image.fromarray(spectrogram_image(log_mel(audio, spec.plain()))).save(file, "WEBP", quality=90)
     return _data_url("image/webp", file)

@@ -1,13 +1,18 @@
 """`evaluate`."""
 
 from vocoder_tpu.cli.flags.base import MODEL_HELP, Commands
-from vocoder_tpu.cli.flags.data import DATA_HELP
+from vocoder_tpu.cli.flags.data import DATA_HELP, add_mel_flags
 
 
 def add_commands(commands: Commands) -> None:
     summary = "Resynthesize audio, and write report.json and index.html."
     command = commands.add("evaluate", "evaluate", summary)
-    command.add_argument("--model", required=True, help=MODEL_HELP)
+    command.add_argument(
+        "--model",
+        required=True,
+        action="append",
+        help=f"{MODEL_HELP}. Repeat it to compare others with the first",
+    )
     command.add_argument("--output", required=True, metavar="DIR")
     command.add_argument(
         "--data", required=True, help=f"{DATA_HELP}; of tfds:NAME, only what training holds out"
@@ -15,3 +20,10 @@ def add_commands(commands: Commands) -> None:
     command.add_argument(
         "--held_out", action="store_true", help="score only what training on DATA holds out"
     )
+    command.add_argument(
+        "--mels",
+        metavar="DIR",
+        default="none",
+        help="an acoustic model's mels of DATA (default: each recording's own)",
+    )
+    add_mel_flags(command)
