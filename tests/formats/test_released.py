@@ -8,6 +8,7 @@ and for five more steps of each workdir in `version_1.tar.gz`.
 import hashlib
 import json
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -19,6 +20,7 @@ from llvmlite import binding
 import vocoder_tpu
 from tests.jobs import command, logged, saved_steps
 from tests.small_models import random_mel
+from vocoder_tpu.datasets.prepare import DataRequest
 
 NAMES = ["hifigan", "hift", "wavegru"]
 RECORDED = json.loads(Path(__file__).with_name("version_1_losses.json").read_text())
@@ -61,7 +63,8 @@ def test_version_1_workdirs_and_model_folders_give_the_same_audio(name, stored):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
-def test_a_tiny_run_has_version_1s_losses(name, tmp_path, one_device):
+def test_a_tiny_run_has_version_1s_losses(name, tmp_path, one_device, monkeypatch):
+    monkeypatch.setattr(DataRequest, "continuing", lambda self, _: replace(self, version=1))
     train = ("train", f"--config={name}:tiny", "--config.log_every=1")
     assert command(*train, f"--workdir={tmp_path}") == 0
     assert_recorded_losses(tmp_path, RECORDED["from_step_0"][name])

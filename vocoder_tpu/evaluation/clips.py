@@ -10,8 +10,8 @@ from vocoder_tpu.audio.mel_formats import convertible_format
 from vocoder_tpu.audio.samples import UnusableAudio
 from vocoder_tpu.audio.slicing import padded_slice
 from vocoder_tpu.base.errors import require, tell
+from vocoder_tpu.datasets.file_list import open_files
 from vocoder_tpu.datasets.finding_mels import NO_MELS, find_mels
-from vocoder_tpu.datasets.folder import AudioFolder
 from vocoder_tpu.datasets.paired_mels import PairedMels, pair_mels, refuse_misfits
 from vocoder_tpu.datasets.source import TFDS_PREFIX, Recording
 from vocoder_tpu.models.base import VocoderModel
@@ -35,7 +35,7 @@ def evaluation_clips(
     spec, given = model.mel_spec, mels != NO_MELS
     require(given or not mel_format, "--mel_format is for the mels of --mels. Give those too.")
     if not (held_out or data.startswith(TFDS_PREFIX)):
-        source = AudioFolder(data)
+        source = open_files(data)
         clips = decode_all(source.files, spec.sample_rate)
         if not given:
             return clips

@@ -1,6 +1,7 @@
 """Starting or resuming a run: every check comes before the first step."""
 
 import functools
+from typing import Any
 
 from etils import epath
 
@@ -32,7 +33,7 @@ def train(plan: Plan, workdir: epath.Path) -> None:
     with hosts.together():
         earlier = record.run_to_continue(workdir)
         record.require_same_run(workdir, earlier, identity)
-    corpus = prepare_on_every_host(plan)
+    corpus = prepare_on_every_host(plan, earlier.identity["corpus"] if earlier else None)
     PROGRESS.begin("comparing the corpus with the workdir and the other hosts")
     identity["corpus"] = corpus_identity(corpus)
     weights = int(checksum(plan.pretrained)) if plan.pretrained and not earlier else None
@@ -57,8 +58,9 @@ def train(plan: Plan, workdir: epath.Path) -> None:
         say_how_it_ended(workdir, step)
 
 
-def prepare_on_every_host(plan: Plan) -> Corpus:
+def prepare_on_every_host(plan: Plan, trained_on: dict[str, Any] | None = None) -> Corpus:
     """Given a bucket for datasets, one host downloads and prepares, and the others copy."""
+    request = plan.data.continuing(trained_on)
     data_dir, local_dir = data_folders()
     first = hosts.is_primary() or not is_remote(data_dir)
     for my_turn in (first, not first):
@@ -66,7 +68,7 @@ def prepare_on_every_host(plan: Plan) -> Corpus:
             if my_turn:
                 # TFDS's downloads, and another job that holds the lock, show only in their files.
                 PROGRESS.begin("preparing the corpus", functools.partial(changed_within, local_dir))
-                corpus = prepare(plan.data, plan.task.model.mel_spec, plan.task.slice_shape.f0)
+                corpus = prepare(request, plan.task.model.mel_spec, plan.task.slice_shape.f0)
             # If that host stalls, its own watchdog ends it, and this one then loses its heartbeat.
             PROGRESS.begin("waiting for another host to prepare the corpus", lambda _: True)
     return corpus
