@@ -85,10 +85,11 @@ case ${1:-} in
 esac
 
 case "$* " in
-  'test '* | 'exec '*) extra=dev,onnx ;;
+  'test '* | 'exec '*) extra=beam,dev,onnx ;;
   *' --help '* | *' -h '*) extra=base ;;
   'import '* | 'export'*' --format'[=\ ]'torch '*) extra=torch ;;
   'export'*' --format'[=\ ]'onnx '*) extra=onnx ;;
+  'prepare'*' --beam_pipeline_options'[=\ ]*) extra=beam ;;
   'evaluate '*) extra=pesq ;;
   *) extra=base ;;
 esac

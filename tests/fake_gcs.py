@@ -34,6 +34,7 @@ class FakeGcs(http.server.ThreadingHTTPServer):
         self.objects = {}  # Name: (content, generation).
         self.requests = []  # Each as "METHOD URL", unquoted.
         self.failing = {}  # A pattern of requests: the status that they get.
+        self.latency = 0  # Seconds that each request takes.
         self.lock = threading.RLock()
         self._uploads = {}
         self._numbers = itertools.count(time.time_ns() // 1000)
@@ -177,6 +178,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         length = int(self.headers.get("Content-Length", 0))
         if len(body := self.rfile.read(length)) < length:
             return  # The client was killed.
+        time.sleep(self.server.latency)
         with self.server.lock:
             status, content, *more = self.server.answer(self.command, self.path, self.headers, body)
         content = json.dumps(content).encode() if isinstance(content, dict) else content

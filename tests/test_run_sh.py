@@ -141,7 +141,8 @@ def test_installs_again_only_when_the_pins_change(machine):
         ("export --model=m --format=torch", " torch"),
         ("export --format onnx --model=m", ".[onnx]"),
         ("evaluate --model=m", ".[pesq]"),
-        ("test", ".[dev,onnx]"),
+        ("test", ".[beam,dev,onnx]"),
+        ("prepare --beam_pipeline_options=--runner=FlinkRunner", ".[beam]"),
     ],
 )
 def test_a_command_gets_its_extra_once(machine, command, extra):

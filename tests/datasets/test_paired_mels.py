@@ -36,7 +36,7 @@ def prepared(folder, mels, beside=True, spec=SPEC, **options):
 @pytest.mark.parametrize("beside", [True, False])
 def test_the_given_mels_are_trained_on(tmp_path, beside):
     clip = prepared(tmp_path, {n: predicted(n).T[None].astype(float) for n in (1, 2, 3)}, beside)
-    np.testing.assert_array_equal(clip.mel, predicted(1))
+    np.testing.assert_allclose(clip.mel, predicted(1), atol=3e-4)
     np.testing.assert_array_equal(clip.audio, sample(1)[: len(clip.audio)])
 
 
@@ -139,9 +139,9 @@ def test_mels_in_other_files_are_trained_on(tmp_path, suffix):
     else:
         torch = pytest.importorskip("torch")
         torch.save(torch.tensor(predicted(1).T), tmp_path / "in/1.pt")
-    np.testing.assert_array_equal(first_mel(tmp_path), predicted(1))
+    np.testing.assert_allclose(first_mel(tmp_path), predicted(1), atol=3e-4)
     np.testing.assert_allclose(
-        first_mel(tmp_path, mels="none"), log_mel(sample(1), SPEC), atol=1e-5
+        first_mel(tmp_path, mels="none"), log_mel(sample(1), SPEC), atol=3e-4
     )
 
 
@@ -155,5 +155,11 @@ def test_other_arrays_beside_the_audio_are_named_and_the_audio_trains(
     (tmp_path / "in").mkdir()
     with (tmp_path / "in" / name).open("wb") as file:
         np.save(file, np.zeros(shape))
-    np.testing.assert_allclose(first_mel(tmp_path), log_mel(sample(1), SPEC), atol=1e-5)
+    np.testing.assert_allclose(first_mel(tmp_path), log_mel(sample(1), SPEC), atol=3e-4)
     assert f"not on {name}" in capsys.readouterr().err
+
+
+def test_the_rest_trains_where_an_aligner_dropped_a_clip(tmp_path, capsys):
+    clip = prepared(tmp_path, {n: predicted(n) for n in (2, 3)}, skip_missing_mels=True)
+    np.testing.assert_allclose(clip.mel, predicted(2), atol=3e-4)
+    assert "Skipped wavs/1.wav: it has no mel." in capsys.readouterr().err

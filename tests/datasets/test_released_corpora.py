@@ -6,6 +6,7 @@ So it was written, and is opened here, as a `Portable` folder.
 
 import dataclasses
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -14,9 +15,12 @@ import pytest
 
 from vocoder_tpu.audio.files import read_audio
 from vocoder_tpu.audio.mel import MelSpec, log_mel
+from vocoder_tpu.datasets import stretches
+from vocoder_tpu.datasets.batch import SliceShape
 from vocoder_tpu.datasets.folder import AudioFolder
 from vocoder_tpu.datasets.holdout import split_corpus
 from vocoder_tpu.datasets.prepare import DataRequest, corpus_identity, prepare
+from vocoder_tpu.datasets.slices import Slices
 from vocoder_tpu.datasets.store import Span
 
 SPEC = MelSpec(8000, 128, 128, 40, 12, 0.0, 4000.0)
@@ -33,7 +37,7 @@ class Portable(AudioFolder):
 
 @pytest.fixture
 def released(tmp_path, monkeypatch):
-    monkeypatch.setattr("vocoder_tpu.datasets.prepare.AudioFolder", Portable)
+    monkeypatch.setattr("vocoder_tpu.datasets.file_list.AudioFolder", Portable)
     with tarfile.open(Path(__file__).with_name("version_1.tar.gz")) as archive:
         archive.extractall(tmp_path, filter="data")
     return json.loads((tmp_path / "expected.json").read_text())
@@ -45,8 +49,9 @@ def opened_whole(folder):
         stored = corpus.read_span(Span(clip, 0, corpus.index.frames[clip]))
         audio = read_audio(folder / name, SPEC.sample_rate)
         assert audio.std() > 0.01
-        np.testing.assert_array_equal(stored.audio, audio[: len(audio) // 40 * 40])
-        np.testing.assert_allclose(stored.mel, log_mel(audio, SPEC), atol=1e-4)
+        step = 0 if corpus.form.exact else 2**-15
+        np.testing.assert_allclose(stored.audio, audio[: len(audio) // 40 * 40], 0, step)
+        np.testing.assert_allclose(stored.mel, log_mel(audio, SPEC), atol=1e-4 + 8 * step)
     return corpus
 
 
@@ -65,3 +70,33 @@ def test_an_ordinary_corpus_is_found_under_its_name_and_split_as_before(released
 def test_a_corpus_that_lost_audio_is_prepared_again(released, tmp_path, capsys, name):
     assert len(opened_whole(tmp_path / name).index.names) == 2
     assert "It lost or misread audio of b." in capsys.readouterr().err
+
+
+def test_an_earlier_run_gets_its_batches_even_if_its_corpus_is_gone(
+    released, tmp_path, monkeypatch
+):
+    # So that this corpus counts as a large one, which a new run draws from in another order.
+    monkeypatch.setattr(stretches, "STRETCH_FRAMES", 16)
+    monkeypatch.setattr(stretches, "LANES", 2)
+    new_run, identity = DataRequest(str(tmp_path / "ordinary")), released["ordinary"]["identity"]
+
+    def opened(request):
+        corpus = prepare(request, SPEC, f0=False)
+        slices = Slices(corpus, split_corpus(corpus)[0], SliceShape(8, 2), 16, seed=3)
+        return corpus_identity(corpus), slices.batch(5, range(16))
+
+    before = opened(new_run.continuing(identity))[1]
+    shutil.rmtree(tmp_path / "tfds")
+    new_identity, new = opened(new_run)
+    assert new_identity != identity and not np.allclose(new.audio, before.audio, atol=1e-3)
+    found, after = opened(new_run.continuing(identity))
+    assert found == identity
+    np.testing.assert_array_equal(after.audio, before.audio)
+    np.testing.assert_allclose(after.mel, before.mel, atol=1e-5)  # Another CPU made those.
+
+
+def test_a_corpus_in_a_bucket_is_copied_and_used(released, tmp_path, gcs, capsys):
+    for path in (tmp_path / "tfds").glob("*/*/*"):
+        gcs.put(str(path.relative_to(tmp_path)), path.read_bytes())
+    assert corpus_identity(opened_whole(tmp_path / "ordinary")) == released["ordinary"]["identity"]
+    assert "Preparing" not in capsys.readouterr().err

@@ -1,8 +1,12 @@
 import functools
 import hashlib
 import http.server
+import shutil
+import socket
+import sys
 import tarfile
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -10,6 +14,7 @@ import pytest
 from tests.speech import RATE, sample, write
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.base.errors import Refusal, Unavailable
+from vocoder_tpu.datasets import offline_tfds, quiet_tensorflow  # noqa: F401
 from vocoder_tpu.datasets.offline_tfds import tfds
 from vocoder_tpu.datasets.prepare import DataRequest, prepare
 from vocoder_tpu.datasets.store import Span
@@ -24,27 +29,105 @@ def clips_of(data):
 
 
 @pytest.fixture
-def ljspeech_archive(tmp_path, monkeypatch):
-    """Points the real builder at a small archive on a loopback server."""
+def publish(tmp_path, monkeypatch):
+    """Points a real builder at small archives on a loopback server, and at nothing else."""
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+
+        def publish(name, archives, port=server.server_port):
+            urls = {key: f"http://127.0.0.1:{port}/{path.name}" for key, path in archives.items()}
+            infos = {
+                urls[key]: tfds.download.checksums.UrlInfo(
+                    tfds.core.utils.Size(path.stat().st_size),
+                    hashlib.sha256(path.read_bytes()).hexdigest(),
+                    path.name,
+                )
+                for key, path in archives.items()
+            }
+            builder = tfds.builder_cls(name)
+            place = ("_DL_URLS", urls) if name == "libritts" else ("_DL_URL", urls["train"])
+            monkeypatch.setattr(sys.modules[builder.__module__], *place)
+            monkeypatch.setattr(builder, "url_infos", infos)
+
+        yield publish
+        server.shutdown()
+
+
+def archived(folder, kind):
+    with tarfile.open(archive := folder.with_name(f"{folder.name}.tar.{kind}"), f"w:{kind}") as tar:
+        tar.add(folder, folder.name)
+    return archive
+
+
+@pytest.fixture
+def ljspeech_archive(tmp_path, publish):
     folder = tmp_path / "LJSpeech-1.1"
     for number in (1, 2):
         write(folder / f"wavs/LJ00{number}.wav", sample(number, 1), subtype="PCM_16")
     (folder / "metadata.csv").write_text("LJ001|One.|One.\nLJ002|Two.|Two.\n")
-    archive = tmp_path / "LJSpeech-1.1.tar.bz2"
-    with tarfile.open(archive, "w:bz2") as tar:
-        tar.add(folder, folder.name)
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        url, content = f"http://127.0.0.1:{server.server_port}/{archive.name}", archive.read_bytes()
-        builder = tfds.builder_cls("ljspeech")
-        info = tfds.download.checksums.UrlInfo(
-            tfds.core.utils.Size(len(content)), hashlib.sha256(content).hexdigest(), archive.name
-        )
-        monkeypatch.setattr(f"{builder.__module__}._DL_URL", url)
-        monkeypatch.setattr(builder, "url_infos", {url: info})
-        yield archive
-        server.shutdown()
+    publish("ljspeech", {"train": (archive := archived(folder, "bz2"))})
+    return archive
+
+
+@pytest.fixture
+def libritts_archives(tmp_path, publish):
+    archives = {}
+    for number, split in enumerate(LIBRITTS, 1):
+        write(tmp_path / split / f"19/198/19_198_{number}.wav", sample(number, 1), subtype="PCM_16")
+        (tmp_path / split / "speakers.tsv").touch()
+        archives[split] = archived(tmp_path / split, "gz")
+    publish("libritts", archives)
+    return archives
+
+
+def test_libritts_downloads_only_the_split_and_only_once(libritts_archives, data_dir):
+    wanted = libritts_archives.pop("train_clean100")
+    for archive in libritts_archives.values():
+        archive.unlink()
+    clips = clips_of("tfds:libritts@train_clean100")
+    assert list(clips) == ["19_198_3.wav"]
+    np.testing.assert_array_equal(clips["19_198_3.wav"], sample(3)[: 86 * 256])
+    assert not list(data_dir.rglob("*.tar.gz"))
+    wanted.unlink()
+    request = DataRequest("tfds:libritts@train_clean100")
+    assert prepare(request, MelSpec(hop_length=128), f0=False).index.frames == [172]
+    with pytest.raises(Refusal, match="one of: dev_clean, "):
+        clips_of("tfds:libritts@train_clean_100")
+
+
+def test_libritts_goes_into_a_bucket_and_leaves_the_disk_free(libritts_archives, gcs, tmp_path):
+    assert list(clips_of("tfds:libritts")) == ["19_198_3.wav", "19_198_4.wav"]
+    assert sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*.*")) == 0
+
+
+@pytest.mark.parametrize(
+    ("data", "lacking", "message"),
+    [
+        ("vctk", "program", "needs the program ffmpeg"),
+        ("vctk", "space", r"needs about .* has 0\.0 GB free"),
+        ("libritts@dev_clean", "space", r"needs about .* has 0\.0 GB free"),
+        ("vctk@dev", "space", "no split 'dev'"),
+    ],
+)
+def test_what_would_fail_later_is_refused_before_the_download(
+    libritts_archives, publish, monkeypatch, capsys, data, lacking, message
+):
+    publish("vctk", {"train": libritts_archives["dev_clean"]})
+    monkeypatch.setattr(shutil, "which", lambda _: lacking != "program")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=1000))
+    with pytest.raises(Refusal, match=message):
+        clips_of(f"tfds:{data}")
+    assert "GET" not in capsys.readouterr().err  # The server logs each request.
+
+
+def test_a_server_that_goes_silent_ends_the_download(ljspeech_archive, publish, monkeypatch):
+    monkeypatch.setattr(offline_tfds, "SILENT_SERVER_SECONDS", 0.05)
+    monkeypatch.setattr(offline_tfds.downloader, "MAX_RETRIES", 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        publish("ljspeech", {"train": ljspeech_archive}, silent.getsockname()[1])
+        with pytest.raises(Unavailable, match="timed out"):
+            clips_of("tfds:ljspeech")
 
 
 def test_the_real_ljspeech_builder(ljspeech_archive):
@@ -63,7 +146,7 @@ def tone(rate):
     return 0.5 * np.sin(2 * np.pi * 440 * np.arange(rate) / rate)
 
 
-def stand_in(name, data_dir, rate, splits):
+def stand_in(name, data_dir, rate, splits, copies=1):
     """A dataset with the real builder's name and features, holding a tone in each split."""
     builder = tfds.builder(name, data_dir=data_dir)
     builder.data_path.mkdir(parents=True)
@@ -75,7 +158,8 @@ def stand_in(name, data_dir, rate, splits):
             key: "" if f.np_dtype in (np.str_, np.object_) else 0 for key, f in features.items()
         }
         speech = np.round(tone(rate) * 32768).astype(features["speech"].np_dtype)
-        writer.add_examples({split: [example | {"id": split, "speech": speech}]})
+        names = [split + "'" * copy for copy in range(copies)]
+        writer.add_examples({split: [example | {"id": name, "speech": speech} for name in names]})
     writer.close_all()
 
 
@@ -109,3 +193,13 @@ def test_other_names_are_refused(data_dir, data, message):
     stand_in("vctk", data_dir, 48000, ["train"])
     with pytest.raises(Refusal, match=message):
         clips_of(f"tfds:{data}")
+
+
+def test_examples_keep_the_order_that_tfds_gives_them_across_shards(data_dir):
+    stand_in("libritts", data_dir, 24000, LIBRITTS, copies=20)
+    split = "train_other500[3:]+dev_clean[:11]"
+    config = tfds.ReadConfig(try_autocache=False, interleave_cycle_length=1)
+    dataset = tfds.builder("libritts", data_dir=data_dir).as_dataset(split, read_config=config)
+    expected = [example["id"].decode() for example in dataset.as_numpy_iterator()]
+    assert len(expected) == 28
+    assert list(clips_of(f"tfds:libritts@{split}")) == expected

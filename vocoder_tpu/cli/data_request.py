@@ -4,11 +4,16 @@ import argparse
 
 from ml_collections import ConfigDict
 
-from vocoder_tpu.base.errors import require
-from vocoder_tpu.datasets.prepare import DataRequest
+from vocoder_tpu.datasets.request import DataRequest
 
 
 def data_request(flags: argparse.Namespace, config: ConfigDict) -> DataRequest:
-    data = config.data if flags.data is None else flags.data
-    require(data, "--data is empty. Give a folder of audio, or tfds:NAME.")
-    return DataRequest(data, flags.mels, flags.mel_layout, flags.mel_format)
+    return DataRequest(
+        data=config.data if flags.data is None else flags.data,
+        mels=flags.mels,
+        mel_layout=flags.mel_layout,
+        mel_format=flags.mel_format,
+        valid=() if flags.valid is None else flags.valid,
+        skip_missing_mels=flags.missing_mels == "skip",
+        peak=flags.peak,
+    )

@@ -1,15 +1,14 @@
 """From recordings to records, on every core, in memory that follows no recording's length.
 
-A recording is first decoded to a scratch file, which shows whether all of it is usable. Its
-pieces are then analysed in parallel, so one long recording uses every core too.
+A recording is first decoded whole. Its pieces are then analysed in parallel, so one long recording
+uses every core too.
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-import tqdm
 
 from vocoder_tpu.audio.mel import MelSpec, log_mel_of_range
 from vocoder_tpu.audio.pitch import track_pitch
@@ -18,9 +17,11 @@ from vocoder_tpu.audio.slicing import padded_slice
 from vocoder_tpu.base.errors import tell
 from vocoder_tpu.base.parallel import map_ahead
 from vocoder_tpu.datasets.batch import Batch
+from vocoder_tpu.datasets.blocks import BLOCK_FRAMES, BlockFormat
+from vocoder_tpu.datasets.corpus import Entry
 from vocoder_tpu.datasets.paired_mels import Fit, PairedMels, refuse_misfits
-from vocoder_tpu.datasets.source import Recording, Source
-from vocoder_tpu.datasets.store import BLOCK_FRAMES, Entry, serialize
+from vocoder_tpu.datasets.source import Recording
+from vocoder_tpu.datasets.waveform import read_waveform
 
 PIECE_FRAMES = 32 * BLOCK_FRAMES
 PITCH_MARGIN_FRAMES = 16
@@ -29,70 +30,71 @@ DECIBELS_PER_NEPER = 8.686
 
 @dataclasses.dataclass(frozen=True)
 class Decoded:
-    number: int
     entry: Entry
-    samples: Path  # Raw float32.
+    samples: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.float32))
     fit: Fit = dataclasses.field(default_factory=Fit)  # Of its paired mel.
 
 
 @dataclasses.dataclass(frozen=True)
-class Analysis:
-    spec: MelSpec
-    f0: bool
-    mels: PairedMels | None
-    scratch: Path
+class Piece:
+    entry: Entry
+    start: int
+    stop: int
+    records: bytes
 
-    def records(self, source: Source) -> Iterator[tuple[Entry, list[bytes]]]:
-        """Yields each recording's records, in one piece or more. An unusable one has none."""
-        count, recordings = source.recordings()
-        pieces = (
+
+@dataclasses.dataclass(frozen=True)
+class Analysis:
+    form: BlockFormat
+    mels: PairedMels | None
+    peak: float | None = None
+    scratch: Path | None = None
+
+    def pieces(self, recordings: Iterable[Recording]) -> Iterator[Piece]:
+        """One or more for each recording, in order. An unusable one has one with no records."""
+        clips = with_fitting_mels(map_ahead(self.decode, recordings), self.form.spec)
+        starts = (
             (clip, start)
-            for clip in with_fitting_mels(map_ahead(self.decode, enumerate(recordings)), self.spec)
+            for clip in clips
             for start in range(0, clip.entry.frames or 1, PIECE_FRAMES)
         )
-        bar_format = "{l_bar}{bar}| {n:.0f}/{total} recordings [{elapsed}<{remaining}]"
-        with tqdm.tqdm(desc="Preparing", total=count, bar_format=bar_format, mininterval=1) as bar:
-            for clip, stop, records in map_ahead(self.analyze, pieces):
-                yield clip.entry, records
-                bar.update(clip.number + stop / (clip.entry.frames or 1) - bar.n)
-                if stop == clip.entry.frames:
-                    clip.samples.unlink()
-            bar.update(count - bar.n)
+        return map_ahead(self.analyze, starts)
 
-    def decode(self, numbered: tuple[int, Recording]) -> Decoded:
-        number, recording = numbered
-        name, samples = recording.name, self.scratch / str(number)
+    def decode(self, recording: Recording) -> Decoded:
+        name, spec = recording.name, self.form.spec
         try:
-            with samples.open("wb") as file, recording.at_hand() as local:
-                size = sum(file.write(block.data) for block in local.decode(self.spec.sample_rate))
-                digest = local.digest()
-            if size // 4 < self.spec.hop_length:
-                raise UnusableAudio("it is shorter than one frame")
+            with recording.at_hand() as local:
+                samples, digest = (
+                    read_waveform(local, spec, self.peak, self.scratch),
+                    local.digest(),
+                )
         except UnusableAudio as cause:
-            return Decoded(number, Entry(name, unusable=str(cause)), samples)
+            return Decoded(Entry(name, unusable=str(cause)))
         if self.mels is None:
-            return Decoded(number, Entry(name, self.spec.num_frames(size // 4), digest), samples)
-        fit = self.mels.fit(name, np.memmap(samples, np.float32, "r"))
+            return Decoded(Entry(name, spec.num_frames(len(samples)), digest), samples)
+        if name not in self.mels.files:
+            return Decoded(Entry(name, unusable="it has no mel"))
+        fit = self.mels.fit(name, samples)
         entry = Entry(name, fit.frames, digest + self.mels.files[name].digest())
-        return Decoded(number, entry, samples, fit)
+        return Decoded(entry, samples, fit)
 
-    def analyze(self, piece: tuple[Decoded, int]) -> tuple[Decoded, int, list[bytes]]:
-        clip, start = piece
-        stop, hop = min(start + PIECE_FRAMES, clip.entry.frames), self.spec.hop_length
+    def analyze(self, clip_and_start: tuple[Decoded, int]) -> Piece:
+        (clip, start), spec = clip_and_start, self.form.spec
+        stop, hop = min(start + PIECE_FRAMES, clip.entry.frames), spec.hop_length
         if clip.entry.unusable:
-            return clip, stop, []
-        samples = np.memmap(clip.samples, np.float32, "r")
+            return Piece(clip.entry, start, stop, b"")
         if self.mels is None:
-            mel, delay = log_mel_of_range(samples, self.spec, start, stop), 0
+            mel, delay = log_mel_of_range(clip.samples, spec, start, stop), 0
         else:
             mel = self.mels.read(clip.entry.name, start, stop, clip.fit.gain)
             delay = self.mels.delay
         margin = PITCH_MARGIN_FRAMES
         wide = padded_slice(
-            samples, (start - margin) * hop - delay, (stop - start + 2 * margin) * hop
+            clip.samples, (start - margin) * hop - delay, (stop - start + 2 * margin) * hop
         )
-        f0 = track_pitch(wide, self.spec.sample_rate, hop)[margin:-margin] if self.f0 else None
-        return clip, stop, serialize(Batch(mel, wide[margin * hop : -margin * hop], f0), self.spec)
+        f0 = track_pitch(wide, spec.sample_rate, hop)[margin:-margin] if self.form.f0 else None
+        frames = Batch(mel, wide[margin * hop : -margin * hop], f0)
+        return Piece(clip.entry, start, stop, self.form.serialize(frames))
 
 
 def with_fitting_mels(clips: Iterator[Decoded], spec: MelSpec) -> Iterator[Decoded]:
@@ -105,9 +107,7 @@ def with_fitting_mels(clips: Iterator[Decoded], spec: MelSpec) -> Iterator[Decod
         if not misfits:
             gains += [abs(clip.fit.gain) * DECIBELS_PER_NEPER] if clip.fit.gain else []
             yield clip
-            continue
-        clip.samples.unlink()
-        if len(misfits) == 10:
+        elif len(misfits) == 10:
             break
     refuse_misfits(misfits, spec)
     if gains:

@@ -5,7 +5,6 @@ silence, and left paired mels at the wrong level. Most corpora have none of thes
 """
 
 import contextlib
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,10 +14,11 @@ from etils import epath
 from vocoder_tpu.base.errors import BucketFailure, name_some, tell
 from vocoder_tpu.base.parallel import map_ahead
 from vocoder_tpu.datasets.analysis import PIECE_FRAMES, Analysis
-from vocoder_tpu.datasets.folder import AudioFolder
+from vocoder_tpu.datasets.corpus import Corpus
+from vocoder_tpu.datasets.folder import AudioFiles
 from vocoder_tpu.datasets.paired_mels import PairedMels
 from vocoder_tpu.datasets.source import Recording, Source
-from vocoder_tpu.datasets.store import Corpus, Span
+from vocoder_tpu.datasets.spans import Span
 from vocoder_tpu.storage.files import write_whole
 
 AUDITED_FILE = "audited.txt"
@@ -41,7 +41,7 @@ def has_all_its_audio(
     corpus: Corpus, source: Source, paired: Callable[[], PairedMels | None]
 ) -> bool:
     # TFDS does its own decoding, which has not changed.
-    if not is_audited(corpus.folder) and isinstance(source, AudioFolder):
+    if not is_audited(corpus.folder) and isinstance(source, AudioFiles):
         tell(f"Checking the corpus that an earlier release prepared from {source.label}.")
         if harmed := harmed_recordings(corpus, source, paired()):
             tell(f"It lost or misread audio of {name_some(harmed)}, so it is prepared again.")
@@ -50,24 +50,22 @@ def has_all_its_audio(
     return True
 
 
-def harmed_recordings(corpus: Corpus, source: AudioFolder, mels: PairedMels | None) -> list[str]:
+def harmed_recordings(corpus: Corpus, source: AudioFiles, mels: PairedMels | None) -> list[str]:
     spec, clips = corpus.spec, {name: clip for clip, name in enumerate(corpus.index.names)}
 
-    def is_harmed(numbered: tuple[int, Recording]) -> bool:
-        with tempfile.TemporaryDirectory() as scratch:
-            fresh = Analysis(spec, False, mels, Path(scratch)).decode(numbered)
-            clip = clips.get(fresh.entry.name)
-            if fresh.entry.unusable or clip is None:
-                return not fresh.entry.unusable
-            whole = Span(clip, 0, corpus.index.frames[clip])
-            lost_seconds = (fresh.entry.frames - whole.stop) * spec.hop_length / spec.sample_rate
-            pieces = range(0, whole.stop, PIECE_FRAMES)
-            stored = sum(energy(corpus.read(whole, start, PIECE_FRAMES).audio) for start in pieces)
-            samples = np.memmap(fresh.samples, np.float32, "r")[: whole.stop * spec.hop_length]
-            cancelled = stored < energy(samples) / 2
-            return lost_seconds > PADDING_SECONDS or cancelled or fresh.fit.gain != 0
+    def is_harmed(recording: Recording) -> bool:
+        fresh = Analysis(corpus.form, mels).decode(recording)
+        clip = clips.get(fresh.entry.name)
+        if fresh.entry.unusable or clip is None:
+            return not fresh.entry.unusable
+        whole = Span(clip, 0, corpus.index.frames[clip])
+        lost_seconds = (fresh.entry.frames - whole.stop) * spec.hop_length / spec.sample_rate
+        pieces = range(0, whole.stop, PIECE_FRAMES)
+        stored = sum(energy(corpus.read(whole, start, PIECE_FRAMES).audio) for start in pieces)
+        cancelled = stored < energy(fresh.samples[: whole.stop * spec.hop_length]) / 2
+        return lost_seconds > PADDING_SECONDS or cancelled or fresh.fit.gain != 0
 
-    verdicts = map_ahead(is_harmed, enumerate(source.files))
+    verdicts = map_ahead(is_harmed, source.files)
     return [file.name for file, harmed in zip(source.files, verdicts) if harmed]
 
 

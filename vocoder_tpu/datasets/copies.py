@@ -1,11 +1,14 @@
 """Finding the copies of a recording in a corpus, in whatever format and under whatever name."""
 
 import heapq
-from pathlib import PurePosixPath
+import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from vocoder_tpu.datasets.store import Corpus, Span
+from vocoder_tpu.datasets.corpus import Corpus
+from vocoder_tpu.datasets.spans import Span
+from vocoder_tpu.storage.files import REQUESTS_AT_ONCE, is_remote
 
 MAX_LAG_SECONDS = 0.25  # Lossy encoders add less than this at the two ends.
 MAX_COMPARED = 64
@@ -18,14 +21,14 @@ def find_copies(corpus: Corpus, clip: int) -> dict[int, int]:
     """Each other clip that has the same sound, and how many frames later it has it."""
     index, spec = corpus.index, corpus.spec
     max_lag = round(MAX_LAG_SECONDS * spec.sample_rate / spec.hop_length)
-    gaps = np.abs(np.array(index.frames) - index.frames[clip])
+    gaps = np.abs(corpus.frames - index.frames[clip])
     candidates = [other for other in np.flatnonzero(gaps <= max_lag).tolist() if other != clip]
     copies = {other: 0 for other in candidates if index.digests[other] == index.digests[clip]}
-    name = PurePosixPath(index.names[clip])
+    stem, suffix = os.path.splitext(os.path.basename(index.names[clip]))
 
     def unlikeliness(other: int) -> tuple[bool, bool, int]:
-        theirs = PurePosixPath(index.names[other])
-        return name.stem not in theirs.stem, theirs.suffix == name.suffix, gaps[other]
+        their_stem, their_suffix = os.path.splitext(os.path.basename(index.names[other]))
+        return stem not in their_stem, their_suffix == suffix, gaps[other]
 
     def read(number: int, start: int, frames: int) -> np.ndarray:
         """The lower bands, which every codec and rate keeps, less what lies under their noise."""
@@ -40,8 +43,11 @@ def find_copies(corpus: Corpus, clip: int) -> dict[int, int]:
         return copies  # It is too short to tell by its sound.
     start = (index.frames[clip] - frames) // 2
     ours = read(clip, start, frames)
-    for other in heapq.nsmallest(MAX_COMPARED, set(candidates) - set(copies), key=unlikeliness):
-        likeness = correlations(ours, read(other, start - max_lag, frames + 2 * max_lag))
+    others = heapq.nsmallest(MAX_COMPARED, set(candidates) - set(copies), key=unlikeliness)
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE if is_remote(corpus.folder) else 1) as pool:
+        theirs = list(pool.map(lambda n: read(n, start - max_lag, frames + 2 * max_lag), others))
+    for other, longer in zip(others, theirs):
+        likeness = correlations(ours, longer)
         if likeness.max() > MIN_LIKENESS:
             copies[other] = int(likeness.argmax()) - max_lag
     return copies

@@ -24,6 +24,7 @@ ARRAY_SUFFIXES = {
 }
 SUFFIXES = AUDIO_SUFFIXES | MEL_SUFFIXES | ARRAY_SUFFIXES
 MAX_FILES = 20_000_000
+GROUP_FILES, GROUP_BYTES = 512, 2**28  # About an hour, which is what a killed preparation loses.
 
 
 def suffix_of(name: str) -> str:
@@ -38,7 +39,7 @@ def is_audio(name: str) -> bool:
 class FoundFile:
     name: str  # Its path within the folder.
     path: epath.Path
-    stamp: str  # Changes when the file does.
+    stamp: str  # Its size, and then what changes whenever the file does.
 
     @contextlib.contextmanager
     def at_hand(self) -> Iterator["FoundFile"]:
@@ -101,8 +102,16 @@ class AudioFiles:
     def stamp(self) -> list[tuple[str, str]]:
         return [(file.name, file.stamp) for file in self.files]
 
-    def recordings(self) -> tuple[int, list[FoundFile]]:
-        return len(self.files), self.files
+    def groups(self) -> list[list[FoundFile]]:
+        groups: list[list[FoundFile]] = []
+        size = 0
+        for file in self.files:
+            if not groups or len(groups[-1]) == GROUP_FILES or size > GROUP_BYTES:
+                groups.append([])
+                size = 0
+            groups[-1].append(file)
+            size += int(file.stamp.partition(" ")[0])
+        return groups
 
 
 class AudioFolder(AudioFiles):

@@ -145,15 +145,9 @@ def band_shift(given: np.ndarray, own: np.ndarray) -> float:
     return float(np.median(np.abs(likeness.argmax(axis=1) - np.arange(bands))))
 
 
-def pair_mels(
-    recordings: list[FoundFile],
-    files: dict[str, FoundFile],
-    spec: MelSpec,
-    layout: str | None,
-    mel_format: str | None,
-) -> PairedMels:
-    """Checks the kind of a sample of the mels, and finds from it how the acoustic model padded."""
-
+def require_every_mel(
+    recordings: list[FoundFile], files: dict[str, FoundFile], spec: MelSpec
+) -> None:
     def is_usable(recording: FoundFile) -> bool:
         try:
             return read_start(recording, spec)[1] >= spec.hop_length
@@ -165,8 +159,18 @@ def pair_mels(
     require(
         not missing,
         f"Some recordings have a mel, but these do not: {name_some(missing)}. Add theirs, or pass "
-        "--mels=none to train on mels made from the audio.",
+        "--missing_mels=skip to train on the rest, or --mels=none to make all mels from the audio.",
     )
+
+
+def pair_mels(
+    recordings: list[FoundFile],
+    files: dict[str, FoundFile],
+    spec: MelSpec,
+    layout: str | None,
+    mel_format: str | None,
+) -> PairedMels:
+    """Checks the kind of a sample of the mels, and finds from it how the acoustic model padded."""
     given = GivenMels(spec, mel_format)
     try:
         layout = square_layout([file.path for file in files.values()], given.source.bands, layout)

@@ -1,6 +1,6 @@
-"""What preparing asks of a folder of audio, or of a TFDS dataset."""
+"""What preparing asks of audio files, or of a TFDS dataset."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -23,6 +23,14 @@ class Recording(Protocol):
         """Of the content, so the same on every machine."""
 
 
+class Group(Protocol):
+    """Recordings that make one part of a corpus. It can be pickled, and holds no audio."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Recording]: ...
+
+
 class Source(Protocol):
     @property
     def label(self) -> str: ...
@@ -30,5 +38,5 @@ class Source(Protocol):
     def stamp(self) -> Any:
         """Cheap to get, and different whenever the recordings may be."""
 
-    def recordings(self) -> tuple[int, Iterable[Recording]]:
-        """How many there are, and each in a fixed order."""
+    def groups(self) -> Sequence[Group]:
+        """All the recordings. One stamp always gives the same groups, in the same order."""

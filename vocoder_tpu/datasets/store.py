@@ -1,230 +1,202 @@
-"""A prepared corpus on disk: a TFDS dataset of short blocks of frames, and an index of its clips.
+"""A prepared corpus on a disk or in a bucket: a TFDS dataset of blocks, made in parts.
 
-Each clip is stored as consecutive blocks, so reading a slice costs the same in any recording and
-any corpus, and one dataset serves every segment length.
+A part is a shard of blocks, and then an index of its recordings, which marks it as finished.
 """
 
 import contextlib
 import dataclasses
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from array_record.python.array_record_module import ArrayRecordWriter
+from etils import epath
 
-from vocoder_tpu.audio.mel import MelSpec
-from vocoder_tpu.audio.slicing import padded_slice
-from vocoder_tpu.base.arrays import ceil_div
-from vocoder_tpu.base.errors import Unavailable
-from vocoder_tpu.datasets.batch import Batch
-from vocoder_tpu.datasets.offline_tfds import tf, tfds
-from vocoder_tpu.storage.files import write_whole
+from vocoder_tpu.base.errors import BucketFailure, Refusal
+from vocoder_tpu.base.progress import PROGRESS
+from vocoder_tpu.datasets.blocks import BLOCK_FRAMES, BlockFormat, unframed
+from vocoder_tpu.datasets.corpus import CHECKED_FILE, INDEX_FILE, Corpus, Index, digest
+from vocoder_tpu.datasets.offline_tfds import tfds
+from vocoder_tpu.datasets.spans import Span, Split
+from vocoder_tpu.storage.files import (
+    REQUESTS_AT_ONCE,
+    is_remote,
+    list_files,
+    read_bytes,
+    write_whole,
+)
 from vocoder_tpu.storage.versioned import read_json, write_json
 
-FORMAT_VERSION = 1
+__all__ = ["Corpus", "Span"]
+
+FORMAT_VERSION = 2
 TFDS_VERSION = f"{FORMAT_VERSION}.0.0"
-INDEX_FILE = "corpus.json"  # Written last: a dataset without it is unfinished.
-CHECKED_FILE = "checked.txt"  # The size and time of each file, when it was last known whole.
-BLOCK_FRAMES = 32
-SHARD_BLOCKS = 2**16
+CHECKED_BLOCKS = 256  # At a time.
 
 
 @dataclasses.dataclass(frozen=True)
-class Index:
-    names: list[str] = dataclasses.field(default_factory=list)
-    frames: list[int] = dataclasses.field(default_factory=list)
-    digests: list[str] = dataclasses.field(default_factory=list)
-    skipped: dict[str, str] = dataclasses.field(default_factory=dict)  # Name, and why.
+class Manifest:
+    """All that training needs to start. The recordings' names stay in the parts' indexes."""
+
+    shard_name: str  # The folder may be renamed.
+    mel: str
+    f0: bool
+    exact: bool
+    given_mels: bool
+    identity: dict[str, Any]
+    skipped: dict[str, str]
+    valid_clips: int
+    split: dict[str, Any]
+    part_clips: list[int]
+    frames: list[int]
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
-    """What the index says of one recording."""
+class Layout:
+    """Where a corpus's parts lie, and what their records hold."""
 
+    folder: epath.Path
     name: str
-    frames: int = 0
-    digest: str = ""
-    unusable: str = ""  # The cause, if it was skipped.
+    parts: int
+    form: BlockFormat
 
-
-def index_of(entries: Sequence[Entry]) -> Index:
-    kept = [entry for entry in entries if not entry.unusable]
-    return Index(
-        names=[entry.name for entry in kept],
-        frames=[entry.frames for entry in kept],
-        digests=[entry.digest for entry in kept],
-        skipped={entry.name: entry.unusable for entry in entries if entry.unusable},
-    )
-
-
-def serialize(frames: Batch, spec: MelSpec) -> list[bytes]:
-    """Splits one clip's frames, from the start of a block, into records."""
-    hop, records = spec.hop_length, []
-    for start in range(0, len(frames.mel), BLOCK_FRAMES):
-        block = {
-            "mel": padded_slice(frames.mel, start, BLOCK_FRAMES, spec.silence),
-            "audio": padded_slice(frames.audio, start * hop, BLOCK_FRAMES * hop),
-        }
-        if frames.f0 is not None:
-            block["f0"] = padded_slice(frames.f0, start, BLOCK_FRAMES)
-        example = tf.train.Example()
-        for name, values in block.items():
-            example.features.feature[name].bytes_list.value.append(values.tobytes())
-        records.append(example.SerializeToString(deterministic=True))
-    return records
-
-
-def write_dataset(
-    folder: Path, pieces: Iterable[tuple[Entry, list[bytes]]], spec: MelSpec, f0: bool
-) -> Index:
-    """Writes each recording's pieces in turn, and returns the index that goes with them."""
-    entries: list[Entry] = []
-
-    def records() -> Iterator[bytes]:
-        for entry, blocks in pieces:
-            if not entries or entry is not entries[-1]:
-                entries.append(entry)
-            yield from blocks
-
-    write_shards(folder, records(), spec, f0)
-    return index_of(entries)
-
-
-def write_shards(folder: Path, records: Iterator[bytes], spec: MelSpec, f0: bool) -> None:
-    """In order, and once. TFDS's own writer would sort them all in memory."""
-    name = folder.parent.name
-    lengths: list[int] = []
-    for first in records:
-        writer = ArrayRecordWriter(f"{folder}/{len(lengths)}", "group_size:1,uncompressed")
-        lengths.append(0)
-        for record in itertools.chain([first], itertools.islice(records, SHARD_BLOCKS - 1)):
-            guarded(writer.write, folder, record)
-            lengths[-1] += 1
-        guarded(writer.close, folder)
-    if not lengths:
-        return
-    template = tfds.core.ShardedFileTemplate(
-        data_dir=folder, dataset_name=name, split="train", filetype_suffix="array_record"
-    )
-    for shard, path in enumerate(template.sharded_filepaths(len(lengths))):
-        (folder / str(shard)).rename(path)
-    shapes = {"mel": (BLOCK_FRAMES, spec.bands), "audio": (BLOCK_FRAMES * spec.hop_length,)}
-    shapes |= {"f0": (BLOCK_FRAMES,)} if f0 else {}
-    size = sum(path.stat().st_size for path in folder.glob("*.array_record-*"))
-    tfds.folder_dataset.write_metadata(
-        data_dir=folder,
-        features={
-            key: tfds.features.Tensor(shape=shape, dtype=np.float32, encoding="bytes")
-            for key, shape in shapes.items()
-        },
-        split_infos=[tfds.core.SplitInfo("train", lengths, size, template)],
-        version=TFDS_VERSION,
-        check_data=False,
-        description=f"Speech in blocks of {BLOCK_FRAMES} frames. `mel` is {spec}.",
-    )
-
-
-def guarded(write: Any, folder: Path, *args: bytes) -> None:
-    try:
-        write(*args)
-    except RuntimeError as error:
-        raise Unavailable(
-            f"Could not write {folder} ({error}). Free some space, or move TFDS_DATA_DIR."
-        ) from None
-
-
-def write_index(folder: Path, index: Index) -> None:
-    write_json(folder / INDEX_FILE, vars(index), FORMAT_VERSION)
-
-
-@dataclasses.dataclass(frozen=True)
-class Span:
-    """Some consecutive frames of a clip."""
-
-    clip: int
-    start: int
-    stop: int
-
-
-class Corpus:
-    def __init__(self, folder: Path, spec: MelSpec) -> None:
-        self.folder, self.spec = folder, spec
-        self.index = Index(**read_json(folder / INDEX_FILE, FORMAT_VERSION))
-        blocks = ceil_div(np.array(self.index.frames), BLOCK_FRAMES)
-        self._first_blocks = np.cumsum(blocks) - blocks
-        # Parsed here, as TFDS's general decoder takes several times as long as the read.
-        self._records = tfds.builder_from_directory(folder).as_data_source(
-            "train", deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES
+    def shard(self, part: int) -> str:
+        digits = max(5, len(str(self.parts)))
+        return (
+            f"{self.folder}/{self.name}-train.tfrecord-{part:0{digits}}-of-{self.parts:0{digits}}"
         )
 
-    def _example(self, block: int) -> Any:
-        try:
-            return tf.train.Example.FromString(self._records[block])
-        except Exception as error:  # ArrayRecord, TFDS and protobuf each fail in their own ways.
-            with contextlib.suppress(OSError):
-                (self.folder / CHECKED_FILE).unlink()
-            raise Unavailable(
-                f"The prepared corpus in {self.folder} is damaged ({error}). Run the same command "
-                "again, and it will be prepared anew."
-            ) from None
+    def index_file(self, part: int) -> epath.Path:
+        return self.folder / f"part-{part:05}.json"
 
-    def read_every_block(self) -> None:
-        """ArrayRecord checks each against its hash."""
-        for block in range(ceil_div(np.array(self.index.frames), BLOCK_FRAMES).sum()):
-            self._example(block)
+    def read_index(self, part: int) -> Index:
+        return Index(**read_json(self.index_file(part), FORMAT_VERSION))
 
-    @property
-    def has_given_mels(self) -> bool:
-        """A given mel's digest follows its recording's, which is a SHA-1 in hexadecimal."""
-        return len(self.index.digests[0]) > 40
+    def read_indexes(self) -> list[Index]:
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(self.read_index, range(self.parts)))
 
-    def read(self, span: Span, start: int, frames: int, context: int = 0) -> Batch:
-        """One example, from frame `start` of the span's clip. Beyond the span is silence."""
-        low, high = max(start - context, span.start), min(start + frames + context, span.stop)
-        blocks = range(low // BLOCK_FRAMES, (high - 1) // BLOCK_FRAMES + 1)
-        examples = [self._example(self._first_blocks[span.clip] + block) for block in blocks]
+    def write_index(self, part: int, index: Index) -> None:
+        write_json(self.index_file(part), vars(index), FORMAT_VERSION)
 
-        def cut(name: str, first: int, count: int, fill: float) -> np.ndarray:
-            content = b"".join(each.features.feature[name].bytes_list.value[0] for each in examples)
-            rows = np.frombuffer(content, np.float32).reshape(len(blocks) * BLOCK_FRAMES, -1)
-            return padded_slice(rows[low % BLOCK_FRAMES :][: high - low], first - low, count, fill)
+    def read_examples(self, part: int, start: int, stop: int) -> list[bytes]:
+        size = self.form.record_bytes
+        return unframed(read_bytes(self.shard(part), start * size, stop * size), stop - start, size)
 
-        has_f0 = "f0" in examples[0].features.feature
-        return Batch(
-            mel=cut("mel", start - context, frames + 2 * context, self.spec.silence),
-            audio=cut("audio", start, frames, 0).ravel(),
-            f0=cut("f0", start, frames, 0).ravel() if has_f0 else None,
-        )
+    def whole_parts(self) -> list[Index | None]:
+        """The index of each part that is finished and undamaged."""
+        sizes = {name: size for name, size, _ in list_files(self.folder)}
 
-    def read_span(self, span: Span) -> Batch:
-        return self.read(span, span.start, span.stop - span.start)
+        def if_whole(part: int) -> Index | None:
+            PROGRESS.advance()
+            if self.index_file(part).name not in sizes:
+                return None
+            try:
+                index = self.read_index(part)
+                blocks, size = index.blocks, sizes.get(os.path.basename(self.shard(part)))
+                # A bucket keeps checksums of its own.
+                for start in range(0, 0 if is_remote(self.folder) else blocks, CHECKED_BLOCKS):
+                    self.read_examples(part, start, min(start + CHECKED_BLOCKS, blocks))
+            except (FileNotFoundError, TypeError, ValueError):
+                return None
+            return index if size == blocks * self.form.record_bytes else None
+
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(if_whole, range(self.parts)))
+
+    def write_tfds_metadata(self, indexes: list[Index]) -> None:
+        """By way of a local folder, as TFDS would reach a bucket with other clients and logins."""
+        lengths = [index.blocks for index in indexes]
+        with tempfile.TemporaryDirectory() as local:
+            version = tfds.core.Version(TFDS_VERSION)
+            info = tfds.core.DatasetInfo(
+                builder=tfds.core.DatasetIdentity(self.name, version, local, module_name=""),
+                features=self.form.tfds_features(),
+                description=f"Speech in blocks of {BLOCK_FRAMES} frames. A feature times its "
+                f"scale gives its values. `mel` is {self.form.spec}.",
+            )
+            info.set_file_format("tfrecord")
+            split = tfds.core.SplitInfo("train", lengths, sum(lengths) * self.form.record_bytes)
+            info.set_splits(tfds.core.SplitDict([split]))
+            info.write_to_directory(local)
+            for path in Path(local).iterdir():
+                write_whole(self.folder / path.name, path.read_bytes())
 
 
-def file_stamps(folder: Path) -> str:
-    files = sorted([*folder.glob("*.array_record-*"), *folder.glob("*.json")])
-    return "".join(f"{f.name} {f.stat().st_size} {f.stat().st_mtime_ns}\n" for f in files)
+class StoredCorpus(Corpus):
+    def __init__(self, folder: epath.Path, manifest: Manifest, form: BlockFormat) -> None:
+        super().__init__(folder, form, manifest.frames)
+        stored = BlockFormat(form.spec, manifest.f0, manifest.exact)
+        self.layout = Layout(folder, manifest.shard_name, len(manifest.part_clips), stored)
+        self.identity, self.skipped = manifest.identity, manifest.skipped
+        self.has_given_mels, self.valid_clips = manifest.given_mels, manifest.valid_clips
+        self.split = Split(**manifest.split) if manifest.split else None
+        self._first_clips = np.append(0, np.cumsum(manifest.part_clips))  # Of each part.
+        self._part_blocks = self.first_blocks[self._first_clips]
+
+    @functools.cached_property
+    def index(self) -> Index:  # type: ignore[override]
+        return Index.joined(self.layout.read_indexes())
+
+    def name_of(self, clip: int) -> str:
+        part = int(self._first_clips.searchsorted(clip, "right")) - 1
+        return self.layout.read_index(part).names[clip - self._first_clips[part]]
+
+    def examples(self, blocks: range) -> list[bytes]:
+        """In one read for each shard."""
+        examples: list[bytes] = []
+        while (block := blocks.start + len(examples)) < blocks.stop:
+            part = int(self._part_blocks.searchsorted(block, "right")) - 1
+            first, end = self._part_blocks[part : part + 2].tolist()
+            try:
+                stop = min(blocks.stop, end)
+                examples += self.layout.read_examples(part, block - first, stop - first)
+            except (FileNotFoundError, ValueError) as error:
+                with contextlib.suppress(OSError, BucketFailure):
+                    self.layout.index_file(part).unlink()
+                raise self.damage(error) from None
+        return examples
+
+    def is_whole(self) -> bool:
+        """Reads all of it, unless its files are as they were when that was last done."""
+        if not is_checked(self.folder):
+            indexes = [index for index in self.layout.whole_parts() if index]
+            if len(indexes) < self.layout.parts:
+                return False
+            if Index.joined(indexes).frames != self.frames.tolist():
+                return False
+            # A corpus that is read-only is then checked every time.
+            with contextlib.suppress(OSError, BucketFailure):
+                self.layout.write_tfds_metadata(indexes)
+                mark_checked(self.folder)
+        return True
 
 
-def mark_checked(folder: Path) -> None:
-    with contextlib.suppress(OSError):  # A corpus that is read-only is then checked every time.
-        write_whole(folder / CHECKED_FILE, file_stamps(folder).encode())
-
-
-def is_checked(folder: Path) -> bool:
+def read_manifest(folder: epath.Path) -> Manifest | None:
+    """None if the corpus is unfinished, or this file of it is damaged."""
     try:
-        return (folder / CHECKED_FILE).read_bytes() == file_stamps(folder).encode()
-    except OSError:  # It never was, or another job is clearing the folder.
+        return Manifest(**read_json(folder / INDEX_FILE, FORMAT_VERSION))
+    except (FileNotFoundError, TypeError, Refusal):
+        return None
+
+
+def write_manifest(folder: epath.Path, manifest: Manifest) -> None:
+    write_json(folder / INDEX_FILE, vars(manifest), FORMAT_VERSION)
+
+
+def file_stamps(folder: epath.Path) -> bytes:
+    return digest(sorted(f for f in list_files(folder) if f[0] != CHECKED_FILE)).encode()
+
+
+def mark_checked(folder: epath.Path) -> None:
+    write_whole(folder / CHECKED_FILE, file_stamps(folder))
+
+
+def is_checked(folder: epath.Path) -> bool:
+    try:
+        return read_bytes(folder / CHECKED_FILE) == file_stamps(folder)
+    except OSError:
         return False
-
-
-def is_whole(folder: Path, spec: MelSpec) -> bool:
-    """Reads all of a corpus, unless its files are as they were when that was last done."""
-    if not is_checked(folder):
-        try:
-            Corpus(folder, spec).read_every_block()
-        except Exception:  # As above, and TFDS's metadata may be what is damaged.
-            return False
-        mark_checked(folder)
-    return True

@@ -2,7 +2,9 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable, Iterator
+import importlib
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,14 @@ import numpy as np
 from etils import epath
 
 from vocoder_tpu.audio.samples import resample, to_mono
-from vocoder_tpu.base.errors import Refusal, Unavailable, require, tell
+from vocoder_tpu.base.errors import Refusal, require
+from vocoder_tpu.datasets.downloads import build_with_tfds, libritts_urls, unpack_archives
+from vocoder_tpu.datasets.folder import AudioFolder
 from vocoder_tpu.datasets.offline_tfds import tfds
-from vocoder_tpu.datasets.source import TFDS_PREFIX
-from vocoder_tpu.storage.files import is_remote, local_folder
+from vocoder_tpu.datasets.source import TFDS_PREFIX, Group, Recording
+from vocoder_tpu.storage.files import absolute, local_folder
+
+ONLY_TRAIN = ("ljspeech", "vctk")  # TFDS knows a dataset's splits only once it is built.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,12 +43,47 @@ class Utterance:
         return hashlib.sha1(self.samples.tobytes()).hexdigest()
 
 
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    """Consecutive examples of a split, which lie in one of its files."""
+
+    folder: str
+    file_name: str
+    all_files: frozenset[str]
+    split: str
+    offset: int  # How many examples that were asked for come before these.
+    examples: range
+    feature: str
+    sample_rate: int
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __iter__(self) -> Iterator[Utterance]:
+        """From a bucket the file is downloaded, as TFDS reads with other clients and logins."""
+        import_tensorflow()
+        others = self.all_files - {self.file_name}
+        with local_folder(absolute(self.folder), lambda name: name not in others) as local:
+            builder = tfds.builder_from_directory(local)
+            split = f"{self.split}[{self.examples.start}:{self.examples.stop}]"
+            if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
+                examples = builder.as_data_source(split)
+            else:
+                config = tfds.ReadConfig(try_autocache=False, interleave_cycle_length=1)
+                examples = builder.as_dataset(split, read_config=config).as_numpy_iterator()
+            for index, example in enumerate(examples, self.offset):
+                yield Utterance(name_of(example, index), example[self.feature], self.sample_rate)
+
+
 class TfdsSpeech:
     """`tfds:NAME` is the splits whose names start with "train". `tfds:NAME@SPLIT` is that one."""
 
-    def __init__(self, data: str, data_dir: epath.Path, local_dir: Path) -> None:
+    def __init__(
+        self, data: str, data_dir: epath.Path, local_dir: Path, in_tfds_order: bool = False
+    ) -> None:
         """Reads from `data_dir` if the dataset is there, and otherwise builds it in `local_dir`."""
-        self.label, self._local_dir = data, local_dir
+        import_tensorflow()
+        self.label, self._data_dir, self._local_dir = data, data_dir, local_dir
         name, _, self._split = data.removeprefix(TFDS_PREFIX).partition("@")
         self._builder = find_builder(name, data_dir)
         if not self._builder.is_prepared():
@@ -57,60 +98,71 @@ class TfdsSpeech:
             "sample_rate"
         )
         require(self._rate, f"{data} does not state its sample rate. Give --data its audio files.")
+        # For any one split of LibriTTS, TFDS would download 78 GiB and build 271 GiB.
+        unbuilt = self._builder.name == "libritts" and not self._builder.is_prepared()
+        self.from_archives = unbuilt and not in_tfds_order
 
     def stamp(self) -> Any:
         # A published version never changes, but a user's own dataset may have been made again.
         own = isinstance(self._builder, tfds.core.read_only_builder.ReadOnlyBuilder)
         return self._builder.info.full_name, own and self._builder.info.as_json
 
-    def recordings(self) -> tuple[int, Iterable[Utterance]]:
-        self._download()
+    def recordings(self) -> tuple[int, Iterable[Recording]]:
+        """How many there are, and each in a fixed order."""
+        groups = self.groups()
+        return sum(map(len, groups)), itertools.chain.from_iterable(groups)
+
+    def groups(self) -> Sequence[Group]:
+        return self._unpacked_groups() if self.from_archives else self._shards()
+
+    def _unpacked_groups(self) -> list[Group]:
+        urls = libritts_urls(self._builder)
+        splits = self._chosen(urls).split("+")
+        if not set(splits) <= set(urls):
+            raise self._no_such_split(urls)
+        wanted = [urls[split] for split in splits]
+        folders = unpack_archives(
+            self._builder, wanted, self.label, self._data_dir, self._local_dir
+        )
+        return [group for folder in folders for group in AudioFolder(folder).groups()]
+
+    def _shards(self) -> list[Shard]:
+        if not self._builder.is_prepared():
+            if self._builder.name in ONLY_TRAIN and not self._chosen(["train"]).startswith("train"):
+                raise self._no_such_split(["train"])
+            build_with_tfds(self._builder, self.label, self._local_dir)
         splits = self._builder.info.splits
-        split = self._split or "+".join(sorted(name for name in splits if name.startswith("train")))
         try:
-            count = splits[split].num_examples
+            instructions = splits[self._chosen(splits)].file_instructions
         except (KeyError, ValueError, AssertionError):
-            raise Refusal(
-                f"{self.label} has no split {self._split or 'train'!r}. Write tfds:NAME@SPLIT, "
-                f"with one of: {', '.join(splits)}."
-            ) from None
-        return count, (
-            Utterance(name_of(example, index), example[self._feature], self._rate)
-            for index, example in enumerate(self._examples(split))
+            raise self._no_such_split(splits) from None
+        firsts = {
+            file: (name, first)
+            for name, split in splits.items()
+            for file, first in zip(split.filenames, np.cumsum([0, *split.shard_lengths]).tolist())
+        }
+        shards, offset, files = [], 0, frozenset(firsts)
+        for each in instructions:
+            split, first = firsts[each.basename()]
+            examples = range(first + each.skip, first + each.skip + each.take)
+            place = (str(self._builder.data_dir), each.basename(), files, split, offset, examples)
+            shards.append(Shard(*place, self._feature, self._rate))
+            offset += len(examples)
+        return shards
+
+    def _chosen(self, splits: Iterable[str]) -> str:
+        return self._split or "+".join(sorted(name for name in splits if name.startswith("train")))
+
+    def _no_such_split(self, splits: Iterable[str]) -> Refusal:
+        return Refusal(
+            f"{self.label} has no split {self._split or 'train'!r}. Write tfds:NAME@SPLIT, with "
+            f"one of: {', '.join(splits)}."
         )
 
-    def _examples(self, split: str) -> Iterator[dict[str, Any]]:
-        """From a bucket the shards are downloaded, as TFDS reads with other clients and logins."""
-        folder, splits = epath.Path(self._builder.data_dir), self._builder.info.splits
-        unused = {name for each in splits.values() for name in each.filenames}
-        unused -= {part.basename() for part in splits[split].file_instructions}
-        self._local_dir.mkdir(parents=True, exist_ok=True)
-        with local_folder(folder, lambda name: name not in unused, self._local_dir) as local:
-            builder = tfds.builder_from_directory(local) if is_remote(folder) else self._builder
-            if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
-                yield from builder.as_data_source(split)
-            else:
-                config = tfds.ReadConfig(try_autocache=False, interleave_cycle_length=1)
-                yield from builder.as_dataset(split, read_config=config).as_numpy_iterator()
 
-    def _download(self) -> None:
-        if self._builder.is_prepared():
-            return
-        tell(f"Downloading {self.label} into {self._builder.data_dir}.")
-        way_out = "Or fetch the audio yourself, and give its folder as --data."
-        try:
-            config = tfds.download.DownloadConfig(try_download_gcs=False)
-            self._builder.download_and_prepare(download_config=config)
-        except ImportError as error:
-            raise Refusal(
-                f"TFDS needs {error.name or error} to build {self.label}. Install it. {way_out}"
-            ) from None
-        except Exception as error:  # Each builder fails in ways of its own.
-            cause = str(error).strip().partition("\n")[0][:200]
-            raise Unavailable(
-                f"Could not download and build {self.label} ({cause}). Check the network and the "
-                f"disk, and run again. {way_out}"
-            ) from None
+def import_tensorflow() -> None:
+    """Before TFDS does. Late, since audio files are prepared without it."""
+    importlib.import_module("vocoder_tpu.datasets.quiet_tensorflow")
 
 
 def name_of(example: dict[str, Any], index: int) -> str:

@@ -1,18 +1,24 @@
 """Files that may be on a local disk or in a bucket, where nothing can be appended or renamed."""
 
 import contextlib
+import datetime
 import os
+import shutil
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import fsspec
 from etils import epath
 from etils.epath import backend, gpath
 
+from vocoder_tpu.base.errors import require
+
 PathLike = str | os.PathLike[str]
+REQUESTS_AT_ONCE = 32
 
 
 def filesystem_of(path: PathLike) -> tuple[fsspec.AbstractFileSystem, str]:
@@ -73,14 +79,12 @@ def local_copy(path: PathLike) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def local_folder(
-    folder: epath.Path, wanted: Callable[[str], bool] = bool, scratch: Path | None = None
-) -> Iterator[epath.Path]:
+def local_folder(folder: epath.Path, wanted: Callable[[str], bool] = bool) -> Iterator[epath.Path]:
     """The folder itself, or a download of its `wanted` files."""
     if not is_remote(folder):
         yield folder
         return
-    with tempfile.TemporaryDirectory(dir=scratch) as local:
+    with tempfile.TemporaryDirectory() as local:
         for name, _ in list_bucket(folder):
             if wanted(name):
                 download(folder / name, Path(local, name))
@@ -100,6 +104,56 @@ def list_bucket(folder: epath.Path, depth: int | None = None) -> Iterator[tuple[
         # Some tools leave an empty object, named with a slash, for each folder.
         if not path.endswith("/"):
             yield path.removeprefix(prefix).lstrip("/"), f"{info['size']} {info['generation']}"
+
+
+def list_files(folder: epath.Path) -> Iterator[tuple[str, int, float]]:
+    """The name, size and time of writing of each file at any depth, on a disk or in a bucket."""
+    filesystem, prefix = filesystem_of(folder)
+    for path, info in filesystem.find(prefix, detail=True).items():
+        if not path.endswith("/"):
+            written = info["mtime"]
+            seconds = written.timestamp() if isinstance(written, datetime.datetime) else written
+            yield path.removeprefix(prefix).lstrip("/"), info["size"], seconds
+
+
+def read_bytes(path: PathLike, start: int | None = None, stop: int | None = None) -> bytes:
+    """In one request, where epath's takes several."""
+    if is_remote(path):
+        filesystem, name = filesystem_of(path)
+        return filesystem.cat_file(name, start, stop)
+    with open(path, "rb") as file:
+        file.seek(start or 0)
+        return file.read(None if stop is None else stop - file.tell())
+
+
+def move_file(file: Path, destination: str) -> None:
+    if is_remote(destination):
+        filesystem, name = filesystem_of(destination)
+        filesystem.put_file(os.fspath(file), name)
+        file.unlink()
+    else:
+        Path(destination).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(file, destination)
+
+
+def remove_folder(folder: epath.Path) -> None:
+    """With all that it holds, if it exists."""
+    if is_remote(folder):
+        filesystem, prefix = filesystem_of(folder)
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            list(pool.map(filesystem.rm_file, [f"{prefix}/{n}" for n, _ in list_bucket(folder)]))
+    elif folder.exists():
+        shutil.rmtree(folder)
+
+
+def require_space(folder: Path, size: float, work: str, way_out: str = "") -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    free = shutil.disk_usage(folder).free
+    require(
+        size <= free,
+        f"{work} needs about {size / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB free. Free "
+        f"some (`corpora` lists what is prepared), or use a larger disk. {way_out}".strip(),
+    )
 
 
 def changed_within(folder: Path, seconds: float) -> bool:

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from vocoder_tpu.base.errors import Refusal, require
-from vocoder_tpu.storage.files import PathLike, absolute, write_whole
+from vocoder_tpu.storage.files import PathLike, absolute, read_bytes, write_whole
 
 
 def write_json(path: PathLike, content: dict[str, Any], version: int) -> None:
@@ -14,7 +14,7 @@ def write_json(path: PathLike, content: dict[str, Any], version: int) -> None:
 def read_json(path: PathLike, version: int) -> dict[str, Any]:
     """Reads what `write_json` wrote, in format `version`."""
     try:
-        content = json.loads(absolute(path).read_bytes())
+        content = json.loads(read_bytes(absolute(path)))
         found = content.pop("version")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise Refusal(f"{path} is damaged ({error}). Restore it from a copy.") from None

@@ -1,0 +1,50 @@
+import time
+
+import pytest
+
+from tests.speech import sample, write
+from vocoder_tpu.audio.mel import MelSpec
+from vocoder_tpu.cli.main import run
+from vocoder_tpu.datasets.batch import SliceShape
+from vocoder_tpu.datasets.holdout import split_corpus
+from vocoder_tpu.datasets.places import data_folders
+from vocoder_tpu.datasets.prepare import DataRequest, prepare
+from vocoder_tpu.datasets.slices import Slices
+from vocoder_tpu.storage.files import write_whole
+
+
+@pytest.mark.parametrize("place", ["data_dir", "gcs"])
+def test_only_what_nothing_uses_is_deleted(request, place, tmp_path, monkeypatch, capsys):
+    request.getfixturevalue(place)
+
+    def prepared(name, number=None):
+        if number:
+            write(tmp_path / name / "a.wav", sample(number, 1))
+        return prepare(DataRequest(str(tmp_path / name)), MelSpec(), f0=False)
+
+    def left_after(*flags, code=0):
+        assert run(["corpora", *flags]) == code
+        return {name for name, corpus in corpora.items() if corpus.folder.exists()}
+
+    corpora = {"old": prepared("a", 1), "new": prepared("a", 2), "other": prepared("b", 3)}
+    corpora |= {"trained": (trained := prepared("c", 4)), "edited since": prepared("c", 5)}
+    Slices(trained, split_corpus(trained)[0], SliceShape(4), 1, 0).batch(0, [0])
+    foreign = data_folders()[0] / "vocoder_speech/1.0.0/dataset_info.json"
+    write_whole(foreign, b"The user's own dataset.")
+
+    assert left_after() == set(corpora)
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 5
+    (line,) = [line for line in lines if "replaced" in line]
+    assert f"{corpora['old'].folder.parent} (from {tmp_path / 'a'})" in line
+    assert left_after("--delete") == set(corpora) - {"old"}
+    assert "trained" in left_after("--delete", trained.folder.parent.name, code=2)
+    assert "other" in left_after("--delete", "vocoder_speech", code=2)
+    assert "other" not in left_after("--delete", str(corpora["other"].folder.parent))
+
+    later = time.time() + 31 * 86400
+    monkeypatch.setattr(time, "time", lambda: later)
+    prepared("a")
+    assert left_after("--delete") == {"new"}
+    assert left_after("--delete", "--days=0") == set()
+    assert foreign.exists()
