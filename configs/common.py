@@ -23,7 +23,18 @@ TINY = {
     "log_every": 5,
     "eval_every": 10,
     "checkpoint_every": 10,
+    "finetune.num_steps": 20,
+    "finetune.eval_every": 10,
 }
+MEL_44K = {
+    "mel.sample_rate": 44_100,
+    "mel.fft_size": 2048,
+    "mel.window_length": 2048,
+    "mel.hop_length": 512,
+    "mel.bands": 128,
+    "mel.max_hz": 22_050.0,
+}
+RESOLUTIONS_44K = ((2048, 240, 1200), (4096, 480, 2400), (1024, 100, 480))
 # The upsampling stages and residual blocks that HiFi-GAN and HiFT share.
 TRUNK = {
     "width": 512,
@@ -36,6 +47,7 @@ TRUNK = {
 def base_config() -> ConfigDict:
     config = ConfigDict()
     config.data = "tfds:ljspeech"
+    config.num_steps = 1_000_000
     config.seed = 0
     config.log_every = 100
     config.eval_every = 5_000
@@ -67,9 +79,13 @@ def base_config() -> ConfigDict:
         "max_gain_db": 0.0,
         "blurred_share": 0.0,  # Of the mels, smoothed as an acoustic model's are.
     }
-    # With --init_from, these replace the fields of the same name, unless those are overridden.
-    config.finetune = {"optimizer": {"learning_rate": 2e-5, "warmup_steps": 100}}
-    return config
+    # With --init_from, these replace the fields of the same name, unless the user sets those.
+    config.finetune = {
+        "num_steps": 20_000,
+        "eval_every": 1_000,
+        "optimizer": {"learning_rate": 2e-5, "warmup_steps": 100},
+    }
+    return with_replaceable_fields(config)
 
 
 def gan_config() -> ConfigDict:
@@ -82,6 +98,28 @@ def gan_config() -> ConfigDict:
     # Every critic (discriminator) and every loss has its fields here, so any recipe can use it.
     config.critics = default_critic_fields() | {"periods": (2, 3, 5, 7, 11)}
     config.loss = dict.fromkeys(LOSSES.all(), 0.0) | {"adversarial": 1.0}
+    return with_replaceable_fields(config)
+
+
+def with_replaceable_fields(config: ConfigDict) -> ConfigDict:
+    """Moves the values that `finetune` may replace to `from_scratch`, and refers to them there.
+
+    Fine-tuning changes only that section. Assigning to a field cuts its reference, so whatever
+    the user sets afterwards stays, even if it is the value that the recipe had.
+    """
+
+    def refer(section: ConfigDict, tuned: ConfigDict) -> ConfigDict:
+        values = ConfigDict()
+        for name, value in tuned.items():
+            if isinstance(value, ConfigDict):
+                values[name] = refer(section[name], value)
+            else:
+                values[name] = section[name]
+                section[name] = values.get_oneway_ref(name)
+        return values
+
+    with config.unlocked():
+        config.from_scratch = refer(config, config.finetune)
     return config
 
 
@@ -96,4 +134,4 @@ def with_variant(
         )
     config.lock()
     config.update_from_flattened_dict(variants[variant])
-    return config
+    return with_replaceable_fields(config).lock()

@@ -4,7 +4,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from vocoder_tpu.configs.common import SAMPLE, TINY, TRUNK, gan_config, with_variant
+from vocoder_tpu.configs.common import MEL_44K, SAMPLE, TINY, TRUNK, gan_config, with_variant
 
 DEFAULT_VARIANT = "v1"
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -17,6 +17,12 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "model.block_kernels": (3, 5, 7),
         "model.block_dilations": ((1, 2), (2, 6), (3, 12)),
         "model.block_depth": 1,
+    },
+    "44k": MEL_44K
+    | {
+        "segment_length": 16_384,
+        "model.upsample_rates": (8, 8, 2, 2, 2),
+        "model.upsample_kernels": (16, 16, 4, 4, 4),
     },
     # V2, mostly on the mel loss, then against small critics.
     "demo": {

@@ -4,7 +4,15 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from vocoder_tpu.configs.common import SAMPLE, TINY, TRUNK, gan_config, with_variant
+from vocoder_tpu.configs.common import (
+    MEL_44K,
+    RESOLUTIONS_44K,
+    SAMPLE,
+    TINY,
+    TRUNK,
+    gan_config,
+    with_variant,
+)
 
 DEFAULT_VARIANT = "24k"
 AT_22K = {
@@ -21,6 +29,15 @@ AT_22K = {
 VARIANTS: dict[str, dict[str, Any]] = {
     "24k": {},
     "22k": AT_22K,
+    "44k": MEL_44K
+    | {
+        "segment_length": 49_152,
+        "model.upsample_rates": (8, 4, 4),
+        "model.upsample_kernels": (16, 8, 8),
+        "critics.resolutions": RESOLUTIONS_44K,
+    },
+    # CosyVoice 3's: a stream waits only 100 ms.
+    "causal": {"model.kind": "causal_hift", "mel.max_hz": 12_000.0},
     # Narrow and shallow, mostly on the mel and F0 losses, then against small critics.
     "demo": AT_22K
     | {

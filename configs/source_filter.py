@@ -4,22 +4,20 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from vocoder_tpu.configs.common import SAMPLE, TINY, gan_config, with_variant
+from vocoder_tpu.configs.common import (
+    MEL_44K,
+    RESOLUTIONS_44K,
+    SAMPLE,
+    TINY,
+    gan_config,
+    with_variant,
+)
 
 DEFAULT_VARIANT = "22k"
 VARIANTS: dict[str, dict[str, Any]] = {
     "22k": {},
     "24k": {"mel.sample_rate": 24_000, "mel.bands": 100, "mel.max_hz": 12_000.0},
-    "44k": {
-        "segment_length": 32_768,
-        "mel.sample_rate": 44_100,
-        "mel.fft_size": 2048,
-        "mel.window_length": 2048,
-        "mel.hop_length": 512,
-        "mel.bands": 128,
-        "mel.max_hz": 22_050.0,
-        "critics.resolutions": ((2048, 240, 1200), (4096, 480, 2400), (1024, 100, 480)),
-    },
+    "44k": MEL_44K | {"segment_length": 32_768, "critics.resolutions": RESOLUTIONS_44K},
     # Narrow and shallow. It ends before its critics start.
     "demo": {
         "data": SAMPLE,

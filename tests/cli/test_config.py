@@ -7,7 +7,7 @@ import pytest
 from benchmarks import ours as benchmarked
 from tests import recorded
 from tests.jobs import command, logged, refusal
-from vocoder_tpu.cli.config import config_name, load_config
+from vocoder_tpu.cli.config import PACKAGED, config_name, flatten, load_config, run_file
 from vocoder_tpu.cli.recipe import build_task
 
 
@@ -46,6 +46,14 @@ def test_each_demo_reaches_its_last_stage(name):
     config = load_config(f"{name}:demo")
     task = build_task(config, jnp.float32)
     assert 0 < vars(task).get("critic_start_step", config.get("prune_steps")) < config.num_steps
+
+
+@pytest.mark.parametrize("name", PACKAGED)
+def test_every_variant_builds(name):
+    for variant in run_file(name)["VARIANTS"]:
+        config = load_config(f"{name}:{variant}")
+        assert build_task(config, jnp.float32).model.mel_spec.hop_length == config.mel.hop_length
+        assert flatten(config.finetune).keys() == flatten(config.from_scratch).keys()
 
 
 def test_the_default_workdir_is_named_after_config_and_variant():

@@ -11,6 +11,9 @@ from ml_collections import ConfigDict
 
 from vocoder_tpu import configs
 from vocoder_tpu.base.errors import Refusal, require
+from vocoder_tpu.formats.workdir import RECORD_FILE, read_record
+from vocoder_tpu.models.description import with_tuples
+from vocoder_tpu.storage.files import absolute
 
 PACKAGED = {
     path.stem: path
@@ -21,9 +24,19 @@ PACKAGED = {
 
 def config_name(argument: str) -> str:
     """The config and its variant, as a folder's name."""
+    require(not is_record(argument), f"With --config={argument}, give --workdir too.")
     file, _, variant = argument.partition(":")
     variant = variant or run_file(file).get("DEFAULT_VARIANT", "")
     return "-".join(filter(None, [Path(file).stem, variant]))
+
+
+def config_for(kind: str) -> str:
+    """The first packaged config, and variant, that trains a kind of model."""
+    arguments = (
+        *PACKAGED,
+        *(f"{name}:{variant}" for name in PACKAGED for variant in run_file(name)["VARIANTS"]),
+    )
+    return next((each for each in arguments if load_config(each).model.kind == kind), "ITS_FILE")
 
 
 def run_file(file: str) -> dict[str, Any]:
@@ -37,14 +50,32 @@ def run_file(file: str) -> dict[str, Any]:
         raise Refusal(f"{file} does not run: {error}.") from None
 
 
-def load_config(argument: str, overrides: dict[str, str] | None = None) -> ConfigDict:
+def config_in_file(argument: str) -> ConfigDict:
     file, _, variant = argument.partition(":")
     get_config: Any = run_file(file).get("get_config")
     require(get_config, f"{file} must define get_config().")
     try:
-        config = get_config(variant) if variant else get_config()
+        return get_config(variant) if variant else get_config()
     except (AttributeError, KeyError, TypeError) as error:
         raise Refusal(f"{argument}: {' '.join(str(error).split())}") from None
+
+
+def is_record(argument: str) -> bool:
+    return Path(argument).name == RECORD_FILE
+
+
+def recorded_config(argument: str) -> ConfigDict:
+    """What a run last had, whatever has become of its config since."""
+    record = read_record(absolute(argument).parent)
+    if record is None:
+        raise Refusal(f"There is no {argument}.")
+    config = ConfigDict(with_tuples(record.launches[-1]["config"]))
+    config.finetune = {}  # A fine-tuning run recorded the values that it used.
+    return config.lock()
+
+
+def load_config(argument: str, overrides: dict[str, str] | None = None) -> ConfigDict:
+    config = recorded_config(argument) if is_record(argument) else config_in_file(argument)
     for field, text in (overrides or {}).items():
         fields = flatten(config)
         require(field in fields, f"The config has no field {field}.{nearest(field, fields)}")

@@ -47,7 +47,7 @@ class GanTask:
         weights = {"adversarial": 1.0} | config["loss"]
         return cls(
             model,
-            build_critics(config["critics"], model.dtype),
+            build_critics(config["critics"], model.dtype, model.mel_spec.sample_rate),
             optimizer,
             {name: weight for name, weight in weights.items() if weight},
             segment_frames,
@@ -190,7 +190,7 @@ class GanTask:
         folded = fold_critics(critics["params"], critics.get("spectral", {}))
         outputs = [context.data_parallel(self.judge)(folded, audio) for audio in (real, fake)]
         losses = self.losses(AdversarialLoss)
-        return {name: loss.of_generator(*outputs) for name, loss in losses.items()}
+        return {n: self.critics.weighted(loss.of_generator, *outputs) for n, loss in losses.items()}
 
     def judge(self, folded: Params, audio: jax.Array) -> list[Features]:
         outputs: Any = self.critics.apply({"params": folded}, audio)
@@ -209,7 +209,7 @@ class GanTask:
         def critics_loss(params: Params) -> tuple[jax.Array, Params]:
             spectral = norms.iterate_spectral_norm(params, critics.get("spectral", {}))
             scores = context.data_parallel(score_both)(fold_critics(params, spectral), real, fake)
-            terms = {name: loss(*scores) for name, loss in losses.items() if loss}
+            terms = {n: self.critics.weighted(loss, *scores) for n, loss in losses.items() if loss}
             return self.weighted_sum(terms), spectral
 
         (loss, spectral), grads = jax.value_and_grad(critics_loss, has_aux=True)(critics["params"])
