@@ -1,4 +1,10 @@
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
 import pytest
+import yaml
 from etils import epath
 
 from tests.small_models import HIFIGAN, random_params
@@ -21,6 +27,7 @@ def here(tmp_path, monkeypatch):
     (tmp_path / "run/checkpoints/5").mkdir(parents=True)
     for name in "run/run.json", "run/metrics.jsonl", "notes":
         (tmp_path / name).write_text("{}")
+    shutil.copytree(Path(__file__).parent / "upstream/audioldm", "theirs")
     return tmp_path
 
 
@@ -28,6 +35,38 @@ def test_an_export_may_lie_in_a_workdir_and_be_repeated(here):
     export("model", "safetensors", "run/exported")
     export("model", "safetensors", "run/exported")
     assert read_model("run/exported")[0] == HIFIGAN
+
+
+def test_exports_name_their_model_and_step_but_no_path(here):
+    with tarfile.open(Path(__file__).parents[1] / "formats/version_1.tar.gz") as archive:
+        archive.extractall("old", filter="data")
+    checkpoint = max((here / "old/hifigan/workdir/checkpoints").glob("[0-9]*"))
+    export(checkpoint, "safetensors", "voice")
+    origin = {"model": "workdir", "step": int(checkpoint.name)}
+    assert json.loads(Path("voice/vocoder.json").read_text())["origin"] == origin
+    assert json.dumps(origin) in Path("voice/README.md").read_text()
+    assert not any(here.name.encode() in content for content in contents(here / "voice").values())
+
+    torch = pytest.importorskip("torch")
+    export(here / "voice", "torch", "torch/g.pt")
+    saved = torch.load("torch/g.pt", weights_only=True)["generator"]
+    assert saved._metadata["origin"] == origin | {"model": "voice"}
+
+
+def test_the_card_has_the_hubs_header_and_never_replaces_the_users(here):
+    export("model", "safetensors", "voice")
+    card = Path("voice/README.md")
+    assert "hifigan" in yaml.safe_load(card.read_text().split("---")[1])["tags"]
+    export("theirs", "safetensors", "voice")
+    assert "16,000 Hz" in card.read_text()
+    card.write_text("Mine.")
+    export("model", "safetensors", "voice")
+    assert card.read_text() == "Mine."
+
+
+def test_a_model_folder_imports_as_itself(here):
+    import_model("link", "copy")
+    assert read_model("copy")[0] == HIFIGAN
 
 
 @pytest.mark.parametrize(
@@ -43,6 +82,8 @@ def test_an_export_may_lie_in_a_workdir_and_be_repeated(here):
         ("torch", "new/", "is a folder"),
         ("savedmodel", "notes", "is a file"),
         ("safetensors", "notes/new", "cannot be written"),
+        ("safetensors", "theirs", "another library's weights"),
+        ("safetensors", "hf://me/voice", "hf upload"),
     ],
 )
 def test_a_bad_export_is_refused_and_changes_nothing(format, output, cause, here):
@@ -60,6 +101,8 @@ def test_a_bad_export_is_refused_and_changes_nothing(format, output, cause, here
         ("model/model.safetensors", "model", "would overwrite"),
         ("absent.pt", "new", "does not exist"),
         ("run", "new", "is a folder"),
+        ("theirs", "theirs", "another library's weights"),
+        ("model/model.safetensors", "new", "Give the folder"),
     ],
 )
 def test_a_bad_import_is_refused_and_changes_nothing(checkpoint, output, cause, here):

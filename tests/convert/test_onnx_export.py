@@ -18,9 +18,9 @@ onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 
-def exported(model, folder):
+def exported(model, folder, **options):
     path = epath.Path(folder / "vocoder.onnx")
-    export_onnx(path, model, random_params(model))
+    export_onnx(path, model, random_params(model), **options)
     onnx.checker.check_model(str(path), full_check=True)
     return onnxruntime.InferenceSession(str(path)), Vocoder(model, random_params(model))
 
@@ -75,6 +75,20 @@ def test_source_filter_matches_given_the_noise_and_needs_only_a_mel(tmp_path):
         recorded.assert_close(audio[0], vocoder(mel, **more), 2e-3)
     (alone,) = session.run(["audio"], {"mel": np.stack([mel] * 2)})
     assert alone.std() == pytest.approx(vocoder(mel).std(), rel=0.3)
+
+
+@pytest.mark.parametrize("name", ["hifigan", pytest.param("hift", marks=pytest.mark.slow)])
+def test_bands_may_come_first_as_sherpa_onnx_feeds_them(name, tmp_path):
+    origin = {"model": "voice", "step": 7}
+    session, vocoder = exported(MODELS[name], tmp_path, origin=origin, bands_first=True)
+    mel, first = random_mel(7), session.get_inputs()[0]
+    assert (first.name, first.shape) == ("mel", ["batch", 12, "frames"])
+    (audio,) = session.run(None, {"mel": mel.T[None]})
+    assert audio.shape == (1, 7 * vocoder.hop_length)
+    if name == "hifigan":  # HiFT's graph has drawn noise of its own.
+        recorded.assert_close(audio[0], vocoder(mel))
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert (metadata["model_type"], json.loads(metadata["origin"])) == ("hifigan", origin)
 
 
 def test_wavegru_is_refused(tmp_path):

@@ -1,9 +1,11 @@
 import dataclasses
 import json
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 from etils import epath
 
 from tests import recorded, small_models
@@ -26,6 +28,7 @@ def with_mel(model, **changes):
 # Its second kernel exceeds its rate by an odd number, its blocks lack a branch of the
 # authors' three, and its mel is scaled.
 HIFIGAN = with_mel(small_models.HIFIGAN, bands=80)
+WEIGHTS = "model.safetensors"
 HIFT = small_models.MODELS["hift_interpolated"]
 
 
@@ -84,7 +87,37 @@ def test_hift_runs_in_pytorch(model, norm, tmp_path):
         recorded.assert_close(theirs(torch.from_numpy(mel), torch.from_numpy(f0)), audio)
 
 
-@pytest.mark.parametrize("model", [HIFIGAN, HIFT], ids=["hifigan", "hift"])
+@pytest.mark.parametrize("depth", [1, 2])
+def test_other_band_counts_have_a_class_that_loads_them(depth, tmp_path, capsys):
+    model = with_mel(HIFIGAN, bands=128).clone(block_depth=depth)
+    saved, config = read(export(tmp_path, model))
+    if depth == 1:
+        assert "Coqui's HifiganGenerator" in capsys.readouterr().err
+        theirs, saved = torch_models.HifiGan(config), saved["generator"]
+    else:
+        assert "SpeechT5HifiGan" in capsys.readouterr().err
+        theirs = torch_models.SpeechT5HifiGan(config)
+    theirs.requires_grad_(False).load_state_dict(saved, strict=True)
+    mel, ours = random_mel(7, 128), Vocoder(model.clone(zero_padded=True), random_params(model))
+    recorded.assert_close(theirs(torch.from_numpy(mel[None]))[0], ours(mel))
+
+
+def test_speecht5_goes_back_as_transformers_wrote_it(tmp_path):
+    original = Path(__file__).parent / "upstream/speecht5"
+    saved, config = read(export(tmp_path, *import_checkpoint(epath.Path(original / WEIGHTS))))
+    assert saved.keys() == safetensors.numpy.load_file(original / WEIGHTS).keys()
+    written = json.loads((original / "config.json").read_text())
+    assert all(written[key] == config[key] for key in config.keys() - {"mel", "zero_padded"})
+    theirs, expected = torch_models.SpeechT5HifiGan(config), np.load(original / "expected.npz")
+    theirs.requires_grad_(False).load_state_dict(saved, strict=True)
+    recorded.assert_close(theirs(torch.from_numpy(expected["mel"][None]))[0], expected["audio"])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [HIFIGAN, HIFT, with_mel(HIFIGAN, bands=12, scale="htk", std=(2.0,))],
+    ids=["hifigan", "hift", "transformers"],
+)
 def test_import_after_export_makes_the_same_audio(model, tmp_path):
     imported = Vocoder(*import_checkpoint(export(tmp_path, model)))
     assert imported.mel_spec == model.mel_spec
@@ -125,7 +158,7 @@ def test_a_config_in_the_way_is_kept(tmp_path):
         (with_mel(HIFIGAN, log_base=10.0), "mel.log_base"),
         (with_mel(HIFT, scale="htk"), "mel.scale"),
         (with_mel(HIFIGAN, pad_mode="constant"), "mel.pad_mode"),
-        (with_mel(HIFIGAN, bands=128), "mel.bands"),
+        (HIFIGAN.clone(block_depth=1, band_means=(1.0,) * 80), "model.band_means"),
         (HIFIGAN.clone(block_dilations=((1, 2, 3, 4),)), "model.block_dilations"),
         (HIFT.clone(block_depth=1), "model.block_depth"),
         (HIFT.clone(interpolated_phase=False), "model.interpolated_phase"),

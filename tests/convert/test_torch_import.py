@@ -159,7 +159,7 @@ def test_a_wrong_config_is_refused(config, cause, state, tmp_path):
     ("change", "cause"),
     [
         (lambda state: {"mpd": {"discriminators.0.convs.0.bias": torch.ones(3)}}, "only critics"),
-        (lambda state: [1, 2], "no generator that this release knows"),
+        (lambda state: [1, 2], "no generator that is known"),
         (lambda state: state | {"ups.0.weight_g": state["ups.0.weight_g"] * np.nan}, "NaN.*ups.0"),
         (lambda state: state | {"ups.0.weight_g": torch.ones(3)}, "missing: ups.0.weight"),
         (lambda state: state | {"cond.bias": torch.ones(3)}, "left over: cond.bias"),

@@ -73,6 +73,50 @@ class HifiGan(Trunk):
         return self.trunk(mel).tanh()[:, 0]
 
 
+class SpeechT5HifiGan(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        bands, width = config["model_in_dim"], config["upsample_initial_channel"]
+        trunk = Trunk(lambda layer: layer, config, bands, width, 1, "1")
+        for name, child in trunk.named_children():
+            self.add_module(name.replace("ups", "upsampler"), child)
+        self.mean, self.scale = nn.Buffer(torch.zeros(bands)), nn.Buffer(torch.ones(bands))
+        self.run, self.normalize = trunk.trunk, config["normalize_before"]
+
+    def forward(self, mel):
+        return self.run((mel - self.mean) / self.scale if self.normalize else mel).tanh()[:, 0]
+
+
+class Critic(nn.Module):
+    def __init__(self, layers, norm):
+        super().__init__()
+        self.convs, self.conv_post = nn.ModuleList(map(norm, layers[:-1])), norm(layers[-1])
+
+    def forward(self, x):
+        for conv in self.convs:
+            x = F.leaky_relu(conv(x), 0.1)
+        return self.conv_post(x).flatten()
+
+
+def authors_critics():
+    """The two modules of a do_* file, at an eighth of their width."""
+
+    def period():
+        pairs = itertools.pairwise((1, 4, 16, 64, 128, 128))
+        layers = [nn.Conv2d(*w, (5, 1), (s, 1), (2, 0)) for w, s in zip(pairs, (3, 3, 3, 3, 1))]
+        return Critic([*layers, nn.Conv2d(128, 1, (3, 1), 1, (1, 0))], nn.utils.weight_norm)
+
+    def scale(norm):
+        pairs = itertools.pairwise((1, 16, 16, 32, 64, 128, 128, 128, 1))
+        sizes = (15, 41, 41, 41, 41, 41, 5, 3), (1, 2, 2, 4, 4, 1, 1, 1), (1, 1, 2, 2, 2, 2, 1, 1)
+        layers = [nn.Conv1d(*w, k, s, k // 2, groups=g) for w, k, s, g in zip(pairs, *sizes)]
+        return Critic(layers, norm)
+
+    norms = nn.utils.spectral_norm, nn.utils.weight_norm, nn.utils.weight_norm
+    members = {"mpd": [period() for _ in range(5)], "msd": map(scale, norms)}
+    return {k: nn.ModuleDict({"discriminators": nn.ModuleList(v)}) for k, v in members.items()}
+
+
 class Hift(Trunk):
     """Without the source's noise and start phases."""
 

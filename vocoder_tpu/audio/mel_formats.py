@@ -25,6 +25,9 @@ DEFINITIONS = {
     "speecht5": MelSpec(16000, **SPEECH_BAND, **CENTERED, **LOG10),
     "parallel_wavegan": MelSpec(**SPEECH_BAND, **CENTERED, **LOG10),
     "coqui": MelSpec(max_hz=11025.0, **CENTERED, **PLUS_MINUS_4),
+    "speechbrain": MelSpec(**CENTERED),
+    "speechbrain_16k": MelSpec(16000, **CENTERED),
+    "audioldm": MelSpec(16000, hop_length=160, bands=64, **CENTERED),
 }
 # These have the frames, band count and frequency range of whichever model they are given to.
 VARIATIONS: dict[str, dict[str, Any]] = {

@@ -1,5 +1,7 @@
-"""Other people's configs, in JSON or YAML: the geometry and the mel, which weights omit."""
+"""Other people's configs, in JSON, YAML or Python. Nothing in them is run."""
 
+import ast
+import contextlib
 import json
 import re
 from typing import Any
@@ -37,13 +39,32 @@ class InertLoader(yaml.SafeLoader):
 InertLoader.add_multi_constructor("", InertLoader.construct_tagged)
 
 
+def assignments(statements: list[ast.stmt], names: Config) -> Config:
+    """Follows a Python file's `NAME = LITERAL` and `if NAME == LITERAL`, without running it."""
+    for statement in statements:
+        match statement:
+            case ast.Assign([ast.Name(name)], value):
+                names.pop(name, None)
+                with contextlib.suppress(ValueError):
+                    names[name] = ast.literal_eval(value)
+            case ast.If(ast.Compare(ast.Name(name), [ast.Eq()], [ast.Constant(value)])):
+                assignments(statement.body if names[name] == value else statement.orelse, names)
+            case ast.Expr(ast.Constant()) | ast.Import() | ast.ImportFrom():
+                pass
+            case _:
+                raise ValueError(f"Line {statement.lineno} is code, which is never run")
+    return names
+
+
 def read_config_file(file: epath.Path) -> Config:
-    """Raises a ValueError if it is no mapping in either language."""
+    """Raises a ValueError if it is no mapping."""
     content = file.read_bytes()
     try:
+        if file.suffix == ".py":
+            return assignments(ast.parse(content).body, {})
         is_yaml = file.suffix in YAML_SUFFIXES
         config = yaml.load(content, InertLoader) if is_yaml else json.loads(content)
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, SyntaxError, KeyError, AttributeError, RecursionError) as error:
         raise ValueError(" ".join(str(error).split())) from None
     require(isinstance(config, dict), "It is not a mapping of names to values.")
     return config

@@ -1,64 +1,97 @@
 """Reading another trainer's checkpoint: finding its family and its config, and checking both."""
 
+import collections
 import contextlib
+import dataclasses
 import fnmatch
+from typing import Any
 
+import jax
 import numpy as np
 from etils import epath
 from flax import traverse_util
 
+from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.errors import Refusal, name_some, require, tell
-from vocoder_tpu.convert.config_files import read_config_file
-from vocoder_tpu.convert.family import FAMILIES, Checkpoint, Family, most_specific
+from vocoder_tpu.convert.config_files import YAML_SUFFIXES, read_config_file
+from vocoder_tpu.convert.family import FAMILIES, Checkpoint, Family, Unsupported, most_specific
+from vocoder_tpu.convert.lacking import lacking_architecture
 from vocoder_tpu.convert.tensors import StateDict, fold_gains, folded_shapes, mismatches, to_ours
 from vocoder_tpu.convert.weight_files import read_tensors
+from vocoder_tpu.formats.model_folder import DESCRIPTION_FILE, WEIGHTS_FILE
 from vocoder_tpu.models.base import VocoderModel
 
+GIVE_CONFIG = "Put the config that it was trained with beside it, or `import` it with --config"
+CONFIG_SUFFIXES = (".json", *YAML_SUFFIXES)
+MAX_CONFIG_BYTES = 2**20  # A larger file beside the checkpoint is a manifest or a log.
 
-def import_checkpoint(path: epath.Path) -> tuple[VocoderModel, Params]:
-    """The model, and its folded parameters."""
+
+def import_checkpoint(
+    path: epath.Path, config: epath.Path | None = None, mel: MelSpec | None = None
+) -> tuple[VocoderModel, Params]:
+    """The model, and its folded parameters. `mel` is for a config that defines none."""
     require(path.exists(), f"{path} does not exist. Give the generator's checkpoint file.")
-    require(not path.is_dir(), f"{path} is a folder. Give the generator's checkpoint file in it.")
-    family, checkpoint = recognise(path, fold_gains(read_tensors(path)))
+    require(not config or config.exists(), f"--config {config} does not exist.")
+    require(
+        path.name != WEIGHTS_FILE or not (path.parent / DESCRIPTION_FILE).exists(),
+        f"{path} is part of a model folder. Give the folder, {path.parent}.",
+    )
+    family, checkpoint = recognise(
+        Checkpoint(path, fold_gains(read_tensors(path)), "", config, mel)
+    )
     broken = [key for key, value in checkpoint.tensors.items() if not np.isfinite(value).all()]
     require(
         not broken,
         f"{path} has NaN or infinite weights in {name_some(broken, 3)}. Use an earlier checkpoint.",
     )
-    config = path.parent / family.config_name
-    model = None if is_config_of(family, config) else family.without_config(checkpoint)
-    if model:
-        expected = f"{family.title} as published. Put the config that it was trained with beside it"
-    else:
-        require(
-            config.exists(),
-            f"{config} is missing, and the weights do not hold the geometry or the mel definition. "
-            f"Copy the config that {path.name} was trained with there.",
-        )
-        model = described_model(family, config, checkpoint)
-        expected = f"what {config} describes. Put the config that it was trained with there"
-    params = read_params(family, checkpoint, model, expected)
+    model, params = read_model(family, checkpoint)
+    require(
+        mel in (None, model.mel_spec),
+        f"{path} comes with its mel definition, {model.mel_spec}. Leave out --mel_format.",
+    )
     if caveat := family.caveat(model):
         tell(caveat)
     return model, params
 
 
-def recognise(path: epath.Path, state: StateDict) -> tuple[Family, Checkpoint]:
-    found = {}
+def import_critics(path: epath.Path) -> tuple[dict[str, Any], Params] | None:
+    """The fields and variables of the critics that were saved beside the checkpoint `path`."""
+    for family in (each() for each in FAMILIES.all().values()):
+        name = family.critics_file(path.name)
+        if name and (path.parent / name).exists():
+            critics = family.read_critics(fold_gains(read_tensors(path.parent / name)))
+            if critics and all(np.isfinite(x).all() for x in jax.tree.leaves(critics[1])):
+                tell(f"Took the critics from {name}, for fine-tuning.")
+                return critics
+            tell(f"The critics in {name} are of another design, or not finite, and were left out.")
+            break
+    return None
+
+
+def recognise(whole: Checkpoint) -> tuple[Family, Checkpoint]:
+    path, state = whole.path, whole.tensors
+    found = collections.defaultdict(list)
     for family in FAMILIES.all().values():
         for key in (key for key in state if f".{key}".endswith(f".{family.anchor}")):
-            checkpoint = Checkpoint(path, under(key.removesuffix(family.anchor), state, family))
-            if family().recognises(checkpoint):
-                found[family] = checkpoint
-    if chosen := most_specific(found):
-        return chosen, found[type(chosen)]
+            prefix = key.removesuffix(family.anchor)
+            part = dataclasses.replace(whole, tensors=under(prefix, state, family), prefix=prefix)
+            if family().recognises(part):
+                found[family].append(part)
+    lacking = lacking_architecture(state)
+    if (chosen := most_specific(found)) and not lacking:
+        # A moving average of the weights is saved because it is the better one to listen to.
+        first, *others = sorted(found[type(chosen)], key=lambda part: "ema" not in part.prefix)
+        if others:
+            tell(f"{path} holds {len(others) + 1} generators. Using that under {first.prefix!r}.")
+        return chosen, first
     require(
-        not any(key.startswith(("mpd.", "msd.")) for key in state),
+        lacking or not any(key.startswith(("mpd.", "msd.")) for key in state),
         f"{path} holds only critics and optimizers. Import the generator, the g_* file beside it.",
     )
+    what = f"is {lacking}. This release lacks it" if lacking else "holds no generator that is known"
     titles = ", ".join(family.title for family in FAMILIES.all().values())
-    raise Refusal(f"{path} holds no generator that this release knows. It imports {titles}.")
+    raise Refusal(f"{path} {what}. The ones that can be imported: {titles}.")
 
 
 def under(prefix: str, state: StateDict, family: type[Family]) -> StateDict:
@@ -73,14 +106,59 @@ def is_config_of(family: Family, file: epath.Path) -> bool:
     return False
 
 
-def described_model(family: Family, file: epath.Path, checkpoint: Checkpoint) -> VocoderModel:
+def read_model(family: Family, checkpoint: Checkpoint) -> tuple[VocoderModel, Params]:
+    """By --config, the usual config, the weights alone, or the one config nearby that fits."""
+    usual = checkpoint.path.parent / family.config_name
+    if checkpoint.config_file or is_config_of(family, usual):
+        return read_with(checkpoint.config_file or usual, family, checkpoint)
+    if model := family.without_config(checkpoint):
+        expected = f"{family.title} as published. {GIVE_CONFIG}"
+        return model, read_params(family, checkpoint, model, expected)
+    if usual.exists():
+        return read_with(usual, family, checkpoint)
+    fitting = {}
+    for file in sorted(usual.parent.iterdir()):
+        if file.suffix in CONFIG_SUFFIXES and file.stat().length < MAX_CONFIG_BYTES:
+            try:
+                fitting[file.name] = read_with(file, family, checkpoint)
+            except Unsupported:
+                raise
+            except Refusal:
+                continue
+    require(
+        fitting,
+        f"{usual} is missing, and the weights do not hold the geometry or the mel definition. "
+        f"{GIVE_CONFIG}.",
+    )
+    require(
+        len({model for model, _ in fitting.values()}) == 1,
+        f"{name_some(list(fitting))} each fit {checkpoint.path}, and they differ. {GIVE_CONFIG}.",
+    )
+    name, imported = next(iter(fitting.items()))
+    tell(f"Using {name} as the config of {checkpoint.path.name}.")
+    return imported
+
+
+def read_with(file: epath.Path, family: Family, whole: Checkpoint) -> tuple[VocoderModel, Params]:
+    model, checkpoint = described(family, file, whole)
+    return model, read_params(family, checkpoint, model, f"what {file} describes. {GIVE_CONFIG}")
+
+
+def described(
+    family: Family, file: epath.Path, checkpoint: Checkpoint
+) -> tuple[VocoderModel, Checkpoint]:
+    """The model that `file` describes, and the checkpoint unpacked for it."""
     try:
-        return family.read_config(read_config_file(file), checkpoint)
-    except (KeyError, ValueError, TypeError, OSError) as error:
+        config = read_config_file(file)
+        model = family.read_config(config, checkpoint)
+        return model, dataclasses.replace(checkpoint, tensors=family.unpacked(checkpoint, config))
+    except Unsupported as error:
+        raise Unsupported(f"{file} is of a {family.title}, but {error}") from None
+    except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, OSError) as error:
         cause = f"It has no {error}." if isinstance(error, KeyError) else str(error)
         raise Refusal(
-            f"{file} does not describe a generator. {cause.rstrip('.')}. Put the "
-            f"{family.config_name} that the checkpoint was trained with beside it."
+            f"{file} does not describe a generator of {family.title}. {cause.rstrip('.')}. "
+            f"{GIVE_CONFIG}."
         ) from None
 
 

@@ -13,9 +13,9 @@ from etils import epath
 
 from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.datasets.quiet_tensorflow import tf
+from vocoder_tpu.formats.model_folder import Origin, write_description
 from vocoder_tpu.kernels.target import lowering_for
 from vocoder_tpu.models.base import VocoderModel
-from vocoder_tpu.models.window import Window
 from vocoder_tpu.storage.files import write_whole
 
 # isort: split
@@ -27,22 +27,10 @@ FREE_SHAPES = {"mel": "batch, frames, _", "f0": "batch, frames"}
 
 
 def render_clips(model: VocoderModel, params: Params, inputs: dict[str, jax.Array]) -> jax.Array:
-    batch, frames, _ = inputs["mel"].shape
-    margins = [(0, 0), (model.context_frames, model.context_frames)]
-    length = jnp.full(batch, frames, jnp.int32)
-    window = Window(
-        mel=jnp.pad(inputs["mel"], [*margins, (0, 0)], constant_values=model.mel_spec.silence),
-        position=jnp.zeros(batch, jnp.int32),
-        remaining=length,
-        count=length,
-        seed=jnp.full(batch, inputs["seed"]).astype(jnp.uint32),
-        f0=jnp.pad(inputs["f0"], margins) if "f0" in inputs else None,
-        temperature=jnp.maximum(inputs.get("temperature", 1.0), 1e-6),
-    )
+    temperature = jnp.maximum(inputs.get("temperature", 1.0), 1e-6)
+    arguments = inputs["mel"], inputs["seed"], inputs.get("f0"), temperature
     with lowering_for("portable"), jax.default_matmul_precision("highest"):
-        carry = model.initial_carry(batch)
-        _, audio = model.apply({"params": params}, carry, window, method="render")
-    return jnp.asarray(audio)
+        return jnp.asarray(model.apply({"params": params}, *arguments, method="render_clips"))
 
 
 def build_module(model: VocoderModel, params: Params) -> tuple[tf.Module, dict[str, Any]]:
@@ -97,10 +85,13 @@ def without_source_locations() -> Iterator[None]:
         jax.config.update(option, before)
 
 
-def export_savedmodel(path: epath.Path, model: VocoderModel, params: Params) -> None:
+def export_savedmodel(
+    path: epath.Path, model: VocoderModel, params: Params, origin: Origin | None = None
+) -> None:
     with tempfile.TemporaryDirectory() as scratch, without_source_locations():
         module, signatures = build_module(model, params)
         tf.saved_model.save(module, scratch, signatures)
+        write_description(epath.Path(scratch, "assets.extra"), model, origin)
         files = [file for file in Path(scratch).rglob("*") if file.is_file()]
         # The graph goes last, because a loader takes it to mean that the folder is whole.
         for file in sorted(files, key=lambda file: file.name == GRAPH_FILE):

@@ -13,7 +13,7 @@ from vocoder_tpu.models.base import VocoderModel
 
 StateDict = dict[str, np.ndarray]
 ParamPath = tuple[str, ...]
-# From our array to theirs. It may only move values, and the way back is derived from it.
+# From our array to theirs. It may only move values, or drop zeros: the way back is derived.
 Layout = Callable[[np.ndarray], np.ndarray]
 
 # What follows a layer's name, for the gain and for the direction.
@@ -62,7 +62,7 @@ def folded_shapes(model: VocoderModel) -> dict[ParamPath, tuple[int, ...]]:
 
 
 def to_ours(value: np.ndarray, layout: Layout, shape: tuple[int, ...]) -> np.ndarray:
-    ours = np.empty(shape, np.float32)
+    ours = np.zeros(shape, np.float32)
     ours.reshape(-1)[layout(np.arange(ours.size).reshape(shape))] = value
     return ours
 

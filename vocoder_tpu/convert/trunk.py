@@ -8,6 +8,7 @@ import numpy as np
 
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.base.errors import require
 from vocoder_tpu.convert.config_files import Config, read_sizes, write_sizes
 from vocoder_tpu.convert.family import Family
 from vocoder_tpu.convert.forms import require_mel, with_input_scale
@@ -30,6 +31,12 @@ TRUNK_SIZES = {
     "block_kernels": "resblock_kernel_sizes",
     "block_dilations": "resblock_dilation_sizes",
 }
+# Coqui renamed one, and SpeechBrain took its generator from there.
+COQUI_SIZES = TRUNK_SIZES | {
+    "width": "upsample_initial_channel",
+    "upsample_rates": "upsample_factors",
+}
+BRANCHES = {2: 3, 1: 2}  # How many dilations the authors' block of each depth reads.
 
 
 class TrunkFamily(Family):
@@ -72,6 +79,23 @@ def numbered(path: ParamPath) -> tuple[tuple[str, ...], list[int]]:
 
 def branch_layer(kind: str, layer: int, depth: int) -> str:
     return {"conv": "convs", "snake": "activations"}[kind] + (str(layer + 1) if depth == 2 else "")
+
+
+def within(module: str, tensor: Tensor) -> Tensor:
+    """For code that wraps each layer in a module of its own."""
+    layer, leaf = tensor.key.rsplit(".", 1)
+    return tensor._replace(key=f"{layer}.{module}.{leaf}")
+
+
+def read_blocks(sizes: dict[str, Any], resblock: object) -> dict[str, Any]:
+    """`sizes`, with the depth and the dilations of the authors' block of type "1" or "2"."""
+    depth = 2 if str(resblock) == "1" else 1
+    count, dilations = BRANCHES[depth], sizes["block_dilations"]
+    require(
+        all(len(block) >= count for block in dilations),
+        f"resblock {resblock} needs {count} dilations in each block.",
+    )
+    return sizes | {"block_depth": depth, "block_dilations": tuple(b[:count] for b in dilations)}
 
 
 def read_mel(config: Config) -> MelSpec:

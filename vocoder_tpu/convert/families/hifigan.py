@@ -6,16 +6,23 @@ import jax
 import numpy as np
 
 from vocoder_tpu.base.arrays import Params
-from vocoder_tpu.base.errors import require
+from vocoder_tpu.convert.authors_critics import read_critics
 from vocoder_tpu.convert.config_files import Config, read_sizes, write_sizes
 from vocoder_tpu.convert.family import FAMILIES, Checkpoint
 from vocoder_tpu.convert.forms import require_form
-from vocoder_tpu.convert.trunk import TRUNK_SIZES, TrunkFamily, read_mel, write_mel
+from vocoder_tpu.convert.tensors import StateDict
+from vocoder_tpu.convert.trunk import (
+    BRANCHES,
+    TRUNK_SIZES,
+    TrunkFamily,
+    read_blocks,
+    read_mel,
+    write_mel,
+)
 from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.hifigan import HifiGan
 
 SIZES = TRUNK_SIZES | {"width": "upsample_initial_channel"}
-BRANCHES = {2: 3, 1: 2}  # How many dilations the authors' block of each depth reads.
 AUTHORS_BANDS = 80  # Written into their first convolution.
 
 
@@ -30,31 +37,27 @@ class AuthorsHifiGan(TrunkFamily):
         )
 
     def read_config(self, config: Config, checkpoint: Checkpoint) -> HifiGan:
-        sizes = read_sizes(config, SIZES)
-        depth = 2 if str(config["resblock"]) == "1" else 1
-        count, dilations = BRANCHES[depth], sizes["block_dilations"]
-        require(
-            all(len(block) >= count for block in dilations),
-            f"resblock {config['resblock']} needs {count} dilations in each block.",
-        )
-        sizes["block_dilations"] = tuple(block[:count] for block in dilations)
+        sizes = read_blocks(read_sizes(config, SIZES), config["resblock"])
         padded = bool(config.get("zero_padded", True))
-        return HifiGan(mel_spec=read_mel(config), **sizes, block_depth=depth, zero_padded=padded)
+        return HifiGan(mel_spec=read_mel(config), **sizes, zero_padded=padded)
+
+    def critics_file(self, name: str) -> str | None:
+        return f"do_{name[2:]}" if name.startswith("g_") else None
+
+    def read_critics(self, state: StateDict) -> tuple[dict[str, Any], Params] | None:
+        return read_critics(state)
 
     def writes(self, model: VocoderModel) -> bool:
         return type(model) is HifiGan
 
     def expressible(self, model: HifiGan, params: Params) -> tuple[HifiGan, Params]:
-        count, bands = BRANCHES[model.block_depth], model.mel_spec.bands
+        count = BRANCHES[model.block_depth]
         require_form(
             all(len(dilations) <= count for dilations in model.block_dilations),
             f"model.block_dilations is {model.block_dilations}, and the authors' block of depth "
             f"{model.block_depth} has only {count}",
         )
-        require_form(
-            bands == AUTHORS_BANDS,
-            f"mel.bands is {bands}, and the authors' generator takes only {AUTHORS_BANDS}",
-        )
+        require_form(not model.band_means, "model.band_means is set, and model.block_depth is 1")
         return fill_blocks(*super().expressible(model, params))
 
     def write_config(self, model: HifiGan) -> Config:
@@ -68,6 +71,14 @@ class AuthorsHifiGan(TrunkFamily):
 
     def nested(self, state: dict[str, Any]) -> dict[str, Any]:
         return {"generator": state}
+
+    def loading_hint(self, model: HifiGan) -> str | None:
+        if model.mel_spec.bands == AUTHORS_BANDS:
+            return None
+        return (
+            f"The authors' generator takes only {AUTHORS_BANDS} bands. Coqui's HifiganGenerator "
+            'loads the file\'s "generator" entry.'
+        )
 
 
 def fill_blocks(model: HifiGan, params: Params) -> tuple[HifiGan, Params]:

@@ -39,6 +39,7 @@ ISTFT_SIZES = {"istft_size": "n_fft", "istft_hop": "hop_len"}
 @FAMILIES.register("hift")
 class CosyVoiceHift(TrunkFamily):
     title = "HiFT (CosyVoice 1 and 2)"
+    file_names = ("hift.*",)
 
     def recognises(self, checkpoint: Checkpoint) -> bool:
         return "f0_predictor.classifier.weight" in checkpoint.tensors

@@ -1,0 +1,44 @@
+"""NTT123/hifigan-tpu: a pickle of Pax modules' arrays, with the repository's config.py."""
+
+import numpy as np
+
+from vocoder_tpu.convert.config_files import Config, read_sizes
+from vocoder_tpu.convert.families.hifigan import SIZES
+from vocoder_tpu.convert.family import FAMILIES, Checkpoint
+from vocoder_tpu.convert.tensors import ParamPath, StateDict, Tensor
+from vocoder_tpu.convert.trunk import TrunkFamily, read_blocks, read_mel, within
+from vocoder_tpu.layers.norms import kernel_norm
+from vocoder_tpu.models.hifigan import HifiGan
+
+
+@FAMILIES.register("hifigan_tpu")
+class HifiGanTpu(TrunkFamily):
+    title = "HiFi-GAN (NTT123/hifigan-tpu)"
+    anchor = "conv_pre.conv.weight"
+    config_name = "config.py"
+
+    def recognises(self, checkpoint: Checkpoint) -> bool:
+        return "ups.0.modules.0.conv.bias" in checkpoint.tensors
+
+    def read_config(self, config: Config, checkpoint: Checkpoint) -> HifiGan:
+        spec = read_mel(config | {"sampling_rate": config["sample_rate"]})
+        sizes = read_blocks(read_sizes(config, SIZES), config["resblock_kind"])
+        return HifiGan(mel_spec=spec, **sizes, zero_padded=False)
+
+    def unpacked(self, checkpoint: Checkpoint, config: Config) -> StateDict:
+        """With its weight norm folded."""
+        state = dict(checkpoint.tensors)
+        for layer in [key.removesuffix(".g") for key in state if key.endswith(".g")]:
+            gain, kernel = state.pop(f"{layer}.g"), state[f"{layer}.conv.weight"]
+            state[f"{layer}.conv.weight"] = kernel * np.asarray(
+                gain / kernel_norm(kernel, gain.shape)
+            )
+        return state
+
+    def tensor(self, path: ParamPath, model: HifiGan) -> Tensor:
+        tensor = super().tensor(path, model)._replace(layout=np.asarray)
+        if not path[0].startswith("upsample_"):
+            return within("conv", tensor)
+        if path[-1] == "kernel":  # (taps, out, in), which `lax.conv_transpose` does not flip.
+            tensor = tensor._replace(layout=lambda kernel: kernel[::-1].swapaxes(1, 2))
+        return within("modules.0.conv", tensor)
