@@ -56,6 +56,7 @@ def test_an_archive_and_a_named_format_give_the_same_audio(synthesize, model):
     assert_holds("out/a.wav", vocoder_tpu.load(model)(mel))
 
 
+@pytest.mark.slow
 def test_semitones_move_the_predicted_pitch(synthesize, tmp_path, capsys):
     np.save("a", mel := random_mel(30))
     assert "takes no semitones. These do: " in refusal(

@@ -13,9 +13,8 @@ from vocoder_tpu.inference import pitch
 from vocoder_tpu.inference.vocoder import Vocoder
 
 ALL = MODELS | {"source_filter": SOURCE_FILTER}
-QUICK = ("hifigan_padded", "hift")
 DIFFERENTIABLE = [
-    pytest.param(name, marks=() if name in QUICK else pytest.mark.slow)
+    pytest.param(name, marks=() if name == "hifigan_padded" else pytest.mark.slow)
     for name in ALL
     if name not in ("wavegru", "hifigan", "hift_interpolated")
 ]

@@ -41,6 +41,7 @@ def test_cosyvoice_3s_checkpoint_is_recognised_and_gives_its_audio():
     recorded.assert_close(audio, expected["audio"])
 
 
+@pytest.mark.slow
 def test_the_published_size_has_cosyvoices_parameters_and_looks_100_ms_ahead():
     shapes = jax.eval_shape(PUBLISHED.initial_params, jax.random.key(0))
     assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == 20_779_887
@@ -60,6 +61,7 @@ def test_a_stream_waits_for_exactly_the_frames_that_matter(vocoder):
     assert np.flatnonzero(vocoder(mel) != whole)[0] // MEL.hop_length == 20
 
 
+@pytest.mark.slow
 def test_a_given_f0_streams_too(vocoder):
     mel, f0 = random_mel(40), np.linspace(300, 0, 40)
     streamed = np.concatenate(list(vocoder.stream(np.split(mel, 5), f0=f0)))
