@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.flops import useful_flops
 from benchmarks.peers.timing import median_seconds
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.datasets.batch import Batch
@@ -23,6 +22,7 @@ from vocoder_tpu.tasks.autoregressive import AutoregressiveTask
 from vocoder_tpu.tasks.gan import GanTask
 from vocoder_tpu.tasks.optimizer import Optimizer
 from vocoder_tpu.tasks.task import Task
+from vocoder_tpu.training.check.flops import useful_flops
 from vocoder_tpu.training.mesh import make_mesh
 from vocoder_tpu.training.step import ShardedTask
 

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 
 from benchmarks.collectives import exchanges
-from benchmarks.flops import useful_flops
 from vocoder_tpu.cli.config import load_config
 from vocoder_tpu.cli.recipe import build_task
 from vocoder_tpu.kernels.target import lowering_for
+from vocoder_tpu.training.check.flops import useful_flops
 from vocoder_tpu.training.mesh import make_mesh
 from vocoder_tpu.training.step import ShardedTask
 

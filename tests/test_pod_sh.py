@@ -209,6 +209,19 @@ def test_a_verdict_ends_the_job_and_the_bill(cloud, code, outcome):
     assert "training on" in cloud.pod("logs")
 
 
+@pytest.mark.parametrize("code", [0, 1, 4])
+def test_a_check_runs_once_shows_its_result_and_ends_the_bill(cloud, code):
+    cloud.write("exit", str(code))
+    shown = cloud.pod("check", "--config=hifigan", status=int(code > 0))
+    assert "== worker" in shown and "training on n-w-" in shown
+    assert not cloud.billed() and len(cloud.lines("starts")) <= 2
+    host = cloud.lines("starts")[0]
+    assert (cloud.box / f"argv-{host}").read_text().split("\0")[2:4] == [
+        "check",
+        "--config=hifigan",
+    ]
+
+
 def test_crashes_are_retried_in_place_then_on_new_tpus_but_not_for_ever(cloud):
     cloud.write("exit", "1")
     cloud.start()

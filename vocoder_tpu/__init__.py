@@ -4,14 +4,16 @@ vocoder = vocoder_tpu.load("runs/hifigan-v1")
 audio = vocoder(vocoder.mel(recording, sample_rate))
 """
 
-from __future__ import annotations  # pod.sh imports this with Pythons as old as 3.8.
+from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from vocoder_tpu.storage import caches as _caches  # noqa: F401  It digests the source as it is now.
 
 if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
     from vocoder_tpu.inference.vocoder import Vocoder
 
 # Otherwise these report usage to their makers.
@@ -20,7 +22,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def load(model: str | os.PathLike[str]) -> Vocoder:
-    """Opens a model folder, or the latest checkpoint of a workdir."""
+    """Opens a model folder, a workdir's latest checkpoint, or its `checkpoints/best` or `/STEP`."""
     # Imported here so that `--help` does not wait for JAX.
     from vocoder_tpu.convert.opening import open_model
     from vocoder_tpu.inference.forks import require_unforked
@@ -30,3 +32,20 @@ def load(model: str | os.PathLike[str]) -> Vocoder:
     require_unforked()
     description, state = open_model(model)
     return Vocoder(build_model(description), state["model"])
+
+
+def train(
+    config: ConfigDict | str | os.PathLike[str], workdir: str | os.PathLike[str], **flags: Any
+) -> int:
+    """Trains or resumes as the `train` command does, and returns the step that it reached.
+
+    `config` is a ConfigDict, or what --config takes. The command's other flags are keywords, such
+    as `data` and `init_from`, with a list for one that is repeated. An interrupt saves, and then
+    goes on to the application. Bad input raises a ValueError.
+    """
+    from vocoder_tpu.formats.stored_model import root_logger_untouched
+
+    with root_logger_untouched():
+        from vocoder_tpu.cli import notebook
+
+        return notebook.train(config, workdir, flags)

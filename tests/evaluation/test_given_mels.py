@@ -13,6 +13,7 @@ from tests.speech import RATE, sample, write
 from vocoder_tpu.audio.mel import MelSpec, log_mel
 from vocoder_tpu.audio.samples import resample
 from vocoder_tpu.cli.main import run
+from vocoder_tpu.datasets.request import DataRequest
 from vocoder_tpu.evaluation.clips import evaluation_clips
 from vocoder_tpu.formats.model_folder import write_model_folder
 from vocoder_tpu.models.hifigan import HifiGan
@@ -29,10 +30,22 @@ def paired_folders(root, spec, change=lambda mel: mel):
 
 def test_centred_mels_are_lined_up_with_their_recordings(tmp_path):
     data, mels = paired_folders(tmp_path, MelSpec(centered=True))
-    clip, _ = evaluation_clips(data, HifiGan(), held_out=False, mels=mels)
+    clip, _ = evaluation_clips(DataRequest(data, mels), HifiGan(), held_out=False)
     np.testing.assert_allclose(clip.mel, np.load(f"{mels}/1.npy"), atol=1e-5)
     own = log_mel(clip.audio, MelSpec())
     np.testing.assert_allclose(clip.mel[4 : len(own) - 4], own[4:-4], atol=0.05)
+
+
+def test_a_missing_mel_is_refused_or_skipped(tmp_path):
+    def names(request):
+        return [clip.name for clip in evaluation_clips(request, HifiGan(), held_out=False)]
+
+    data, mels = paired_folders(tmp_path, MelSpec())
+    (tmp_path / "mels/1.npy").unlink()
+    with pytest.raises(ValueError, match=r"these do not: 1\.wav"):
+        names(DataRequest(data, mels))
+    assert names(DataRequest(data, mels, skip_missing_mels=True)) == ["2.wav"]
+    assert names(DataRequest((f"{data}/2.wav", data), "none"))[:2] == ["data1/2.wav", "data2/1.wav"]
 
 
 @pytest.mark.slow

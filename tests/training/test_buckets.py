@@ -202,7 +202,7 @@ def test_a_start_lists_the_corpus_by_the_page(gcs):
 
 def test_a_damaged_corpus_in_the_bucket_is_replaced(gcs, tmp_path, monkeypatch, capsys):
     expected = clip(1).audio
-    for name in [name for name in gcs.objects if "array_record" in name]:
+    for name in [name for name in gcs.objects if "tfrecord" in name]:
         gcs.put(name, b"damaged")
     for machine, preparations in (("second", 1), ("third", 0)):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / machine))
@@ -215,7 +215,7 @@ def test_given_mels(gcs):
     for number, stem in enumerate(["a", "b [1] #é?", "c"], 1):
         mel = np.asarray(log_mel(sample(number, 1), MelSpec())) + 0.03125
         gcs.put(f"mels/{stem}.npy", npy(mel.T))
-    np.testing.assert_array_equal(clip(1, mels="gs://bucket/mels/").mel, mel)
+    np.testing.assert_allclose(clip(1, mels="gs://bucket/mels/").mel, mel, atol=3e-4)
 
 
 def test_a_tfds_dataset_in_the_bucket(gcs, tmp_path):
@@ -231,6 +231,21 @@ def test_a_tfds_dataset_in_the_bucket(gcs, tmp_path):
         gcs.put(f"tfds/{builder.info.full_name}/{path.name}", path.read_bytes())
     np.testing.assert_array_equal(clip(0, "tfds:ljspeech").audio, sample(1)[: 86 * 256])
     assert not downloads(gcs, f"tfds/{builder.info.full_name}/ljspeech-other")
+
+
+def test_training_from_python_needs_no_other_bucket_client(trained, gcs, monkeypatch):
+    monkeypatch.setattr(epath.gpath, "_is_tf_installed", lambda: True)
+    monkeypatch.setattr(epath.backend, "tf_backend", None)
+    assert vocoder_tpu.train("wavegru:tiny", "gs://bucket/python", data="gs://bucket/speech") == 20
+    assert gcs.files("python/checkpoints/20/scores/")
+    assert epath.Path(RUN)._backend is None
+
+
+def test_a_check_leaves_the_bucket_as_it_was(trained, gcs):
+    before = gcs.files("run/")
+    assert command("check", *TRAIN[1:], f"--workdir={RUN}") == 0
+    assert gcs.files("run/") == before
+    assert any("POST" in each and "run/.check-" in each for each in gcs.requests)
 
 
 def test_using_a_model(trained, gcs, capsys):

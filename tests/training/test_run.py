@@ -335,6 +335,16 @@ def test_a_fine_tuned_run_keeps_masks_obeys_its_rate_and_outlives_its_source(wor
     )
 
 
+@pytest.mark.parametrize(("steps", "profiled"), [(40, 5), (22, 2)])
+def test_a_profile_holds_a_few_steps(workdir, steps, profiled):
+    more = (f"--workdir={workdir}", f"--config.num_steps={steps}")
+    assert command(*WAVEGRU, *more, "--profile") == 0
+    (trace,) = workdir.glob("plugins/profile/*/*.xplane.pb")
+    planes = jax.profiler.ProfileData.from_file(str(trace)).planes
+    names = [event.name for plane in planes for line in plane.lines for event in line.events]
+    assert sum(name.endswith(" should_stop") for name in names) == profiled
+
+
 def test_another_tools_logs_are_left_alone(tmp_path, capsys):
     (tmp_path / "metrics.jsonl").write_text("theirs")
     assert "of something else" in refusal(capsys, *WAVEGRU, f"--workdir={tmp_path}")

@@ -71,5 +71,7 @@ def test_a_cache_that_is_truncated_or_cannot_be_written_changes_nothing(tmp_path
     entries = [path for path in cache.rglob("*") if path.is_file()]
     for path in entries:
         os.truncate(path, path.stat().st_size // 2)
+    damaged = {path: path.read_bytes() for path in cache.glob("jit__step-*")}
     assert_same_run(run("truncated", cache), first)
-    assert_same_run(run("unwritable", entries[0] / "not a folder"), first)
+    assert damaged and all(len(path.read_bytes()) > len(half) for path, half in damaged.items())
+    assert_same_run(run("unwritable", next(iter(damaged)) / "not a folder"), first)

@@ -7,6 +7,7 @@ from vocoder_tpu.base.errors import require
 from vocoder_tpu.cli.compile_cache import keep_compiled_programs
 from vocoder_tpu.convert.opening import open_model
 from vocoder_tpu.datasets.finding_mels import NO_MELS
+from vocoder_tpu.datasets.request import DataRequest
 from vocoder_tpu.evaluation.clips import evaluation_clips
 from vocoder_tpu.evaluation.comparison import CONFIDENCE, describe_difference, describe_origin
 from vocoder_tpu.evaluation.evaluate import Candidate, evaluate
@@ -27,9 +28,14 @@ def run_evaluate(flags: argparse.Namespace) -> None:
             f"{other.origin['model']}, which takes {theirs}. Evaluate each with its own mels.",
         )
     widest = max((each.vocoder for each in candidates), key=lambda each: each.sample_rate)
-    clips = evaluation_clips(
-        flags.data, widest.model, flags.held_out, flags.mels, flags.mel_layout, flags.mel_format
+    request = DataRequest(
+        flags.data,
+        flags.mels,
+        flags.mel_layout,
+        flags.mel_format,
+        skip_missing_mels=flags.missing_mels == "skip",
     )
+    clips = evaluation_clips(request, widest.model, flags.held_out)
     report = evaluate(candidates, clips, output, mels)
     for each in report.get("models", []):
         compared = f" (less the first, with {CONFIDENCE:.0%} intervals)" * ("difference" in each)

@@ -3,6 +3,8 @@
 import argparse
 import typing
 
+from ml_collections import ConfigDict
+
 from vocoder_tpu.base.errors import require
 from vocoder_tpu.cli.config import load_config
 from vocoder_tpu.cli.data_request import data_request
@@ -15,7 +17,8 @@ ADDED_FIELDS = {"checkpoint_minutes": 10.0}
 
 
 def make_plan(flags: argparse.Namespace, init_from: str | None) -> Plan:
-    config = load_config(flags.config, flags.overrides)
+    given = isinstance(flags.config, ConfigDict)  # From Python.
+    config = flags.config if given else load_config(flags.config, flags.overrides)
     with config.unlocked():
         config.update({name: value for name, value in ADDED_FIELDS.items() if name not in config})
     settings = [name for name, kind in typing.get_type_hints(Plan).items() if kind in (int, float)]

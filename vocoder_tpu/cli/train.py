@@ -1,9 +1,11 @@
 """`train`."""
 
 import argparse
+import contextlib
 import hashlib
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -21,10 +23,26 @@ from vocoder_tpu.formats.workdir import BEST
 from vocoder_tpu.storage.files import absolute, is_remote
 from vocoder_tpu.storage.locks import exclusively
 from vocoder_tpu.training import hosts
+from vocoder_tpu.training.loop import Outcome
 from vocoder_tpu.training.run import train
 
 
 def run_train(flags: argparse.Namespace) -> None:
+    workdir = checked_workdir(flags)
+    with alone_in(workdir, flags.process_id or 0), with_other_hosts(flags):
+        # Only host 0 writes compiled programs, and a preempted machine's disk is gone.
+        shared = is_remote(workdir) or jax.process_count() > 1
+        keep_compiled_programs(workdir / "compiled" if shared else None)
+        train_as_asked(flags, workdir)
+
+
+def train_as_asked(flags: argparse.Namespace, workdir: epath.Path) -> Outcome:
+    with hosts.together():
+        plan = make_plan(flags, starting_model(flags.init_from, workdir))
+    return train(plan, workdir, flags.profile)
+
+
+def checked_workdir(flags: argparse.Namespace) -> epath.Path:
     runs = os.environ.get("VOCODER_TPU_RUNS") or "runs"
     workdir = absolute(flags.workdir or f"{runs.rstrip('/')}/{config_name(flags.config)}")
     require(not workdir.exists() or workdir.is_dir(), f"--workdir is a file, {workdir}.")
@@ -32,26 +50,29 @@ def run_train(flags: argparse.Namespace) -> None:
         not flags.init_from or absolute(flags.init_from) != workdir,
         f"--init_from and the workdir are both {workdir}. Give the new run its own --workdir.",
     )
-    cluster = cluster_of(flags)
+    return workdir
 
+
+def alone_in(workdir: epath.Path, host: int) -> contextlib.AbstractContextManager[None]:
     def refuse() -> None:
         raise Refusal(f"Another job is training in {workdir}. Stop it, or use another --workdir.")
 
     # In /tmp and not in the workdir, because a bucket has no locks.
     name = hashlib.sha1(os.fsencode(workdir)).hexdigest()
-    lock = Path(f"/tmp/vocoder-tpu-{name}-{flags.process_id or 0}.lock")
-    with exclusively(lock, refuse), Watchdog() as watchdog:
+    return exclusively(Path(f"/tmp/vocoder-tpu-{name}-{host}.lock"), refuse)
+
+
+@contextlib.contextmanager
+def with_other_hosts(flags: argparse.Namespace) -> Iterator[None]:
+    """And with a watchdog, from before they are looked for."""
+    cluster = cluster_of(flags)
+    with Watchdog() as watchdog:
         PROGRESS.begin("finding the devices and the other hosts")
         hosts.join(cluster)
         watchdog.has_backstop = jax.process_count() > 1 or jax.default_backend() == "tpu"
         PROGRESS.begin("reading the config and the workdir")
-        # Only host 0 writes compiled programs, and a preempted machine's disk is gone.
-        shared = is_remote(workdir) or jax.process_count() > 1
-        keep_compiled_programs(workdir / "compiled" if shared else None)
         try:
-            with hosts.together():
-                plan = make_plan(flags, starting_model(flags.init_from, workdir))
-            train(plan, workdir)
+            yield
         except Explained:
             if jax.process_count() > 1:
                 time.sleep(2)  # The coordinator's exit would abort those yet to say why.

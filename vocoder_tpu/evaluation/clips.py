@@ -12,7 +12,13 @@ from vocoder_tpu.audio.slicing import padded_slice
 from vocoder_tpu.base.errors import require, tell
 from vocoder_tpu.datasets.file_list import open_files
 from vocoder_tpu.datasets.finding_mels import NO_MELS, find_mels
-from vocoder_tpu.datasets.paired_mels import PairedMels, pair_mels, refuse_misfits
+from vocoder_tpu.datasets.paired_mels import (
+    PairedMels,
+    pair_mels,
+    refuse_misfits,
+    require_every_mel,
+)
+from vocoder_tpu.datasets.request import DataRequest
 from vocoder_tpu.datasets.source import TFDS_PREFIX, Recording
 from vocoder_tpu.models.base import VocoderModel
 
@@ -23,39 +29,49 @@ class Clip(NamedTuple):
     mel: np.ndarray | None = None  # An acoustic model's, in place of the audio's own.
 
 
-def evaluation_clips(
-    data: str,
-    model: VocoderModel,
-    held_out: bool,
-    mels: str = NO_MELS,
-    mel_layout: str | None = None,
-    mel_format: str | None = None,
-) -> Iterator[Clip]:
+def evaluation_clips(request: DataRequest, model: VocoderModel, held_out: bool) -> Iterator[Clip]:
     """What training holds out, if asked or given a bare `tfds:NAME`. Otherwise all of it."""
-    spec, given = model.mel_spec, mels != NO_MELS
-    require(given or not mel_format, "--mel_format is for the mels of --mels. Give those too.")
-    if not (held_out or data.startswith(TFDS_PREFIX)):
-        source = open_files(data)
-        clips = decode_all(source.files, spec.sample_rate)
-        if not given:
-            return clips
-        files = find_mels(source, mels, convertible_format(mel_format, spec))
-        paired = pair_mels(source.files, files, spec, mel_layout, mel_format)
-        return (with_given_mel(clip, paired, spec) for clip in clips)
+    given, sources = request.mels != NO_MELS, request.train_sources
+    require(given or not request.mel_format, "--mel_format is for --mels. Give those too.")
+    if held_out or any(data.startswith(TFDS_PREFIX) and "@" not in data for data in sources):
+        return held_out_clips(request, model)
+    opened = [whole_clips(data, request, model.mel_spec) for data in sources]
+    return (
+        clip._replace(name=f"data{number}/{clip.name}") if opened[1:] else clip
+        for number, clips in enumerate(opened, 1)
+        for clip in clips
+    )
+
+
+def held_out_clips(request: DataRequest, model: VocoderModel) -> Iterator[Clip]:
     # These import TensorFlow, which a folder does not need.
     from vocoder_tpu.datasets.holdout import split_corpus
-    from vocoder_tpu.datasets.prepare import DataRequest, data_folders, prepare
-    from vocoder_tpu.datasets.tfds_speech import TfdsSpeech
+    from vocoder_tpu.datasets.prepare import prepare
 
-    if "@" in data and not (held_out or given):
-        return decode_all(TfdsSpeech(data, *data_folders()).recordings()[1], spec.sample_rate)
-    request = DataRequest(data, mels=mels, mel_layout=mel_layout, mel_format=mel_format)
-    corpus = prepare(request, spec, f0="f0" in model.controls)
-    read = ((span, corpus.read_span(span)) for span in split_corpus(corpus)[1])
-    return (
-        Clip(corpus.index.names[span.clip], clip.audio, clip.mel if given else None)
-        for span, clip in read
-    )
+    corpus = prepare(request, model.mel_spec, f0="f0" in model.controls)
+    for span in split_corpus(corpus)[1]:
+        clip = corpus.read_span(span)
+        yield Clip(
+            corpus.name_of(span.clip), clip.audio, clip.mel if request.mels != NO_MELS else None
+        )
+
+
+def whole_clips(data: str, request: DataRequest, spec: MelSpec) -> Iterator[Clip]:
+    if data.startswith(TFDS_PREFIX):
+        from vocoder_tpu.datasets.inputs import open_source
+
+        return decode_all(open_source(data, request).recordings()[1], spec.sample_rate)
+    source = open_files(data)
+    files = find_mels(source, request.mels, convertible_format(request.mel_format, spec))
+    if not files:
+        return decode_all(source.files, spec.sample_rate)
+    recordings = [each for each in source.files if each.name in files]
+    if not request.skip_missing_mels:
+        require_every_mel(source.files, files, spec)
+    elif skipped := len(source.files) - len(recordings):
+        tell(f"{skipped} recordings have no mel, and are skipped.")
+    paired = pair_mels(recordings, files, spec, request.mel_layout, request.mel_format)
+    return (with_given_mel(clip, paired, spec) for clip in decode_all(recordings, spec.sample_rate))
 
 
 def decode_all(recordings: Iterable[Recording], sample_rate: int) -> Iterator[Clip]:

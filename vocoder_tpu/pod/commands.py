@@ -39,6 +39,18 @@ def start(job: Job, args: list[str]) -> None:
     print(f"{job.name}: {note}. Results go to {job.runs}. You can close this terminal.")
 
 
+def check(job: Job, args: list[str]) -> None:
+    if not args:
+        raise PodError(f"what to check? ./pod.sh check {job.name} --config=configs/hifigan.py")
+    start(job, ["check", *args])
+    print(f"Waiting for the result, which ./pod.sh logs {job.name} also shows...", flush=True)
+    while job.keeper_state():  # It deletes the TPU, and then itself.
+        time.sleep(MINUTE / 6)
+    print(job.read("logs/*"), end="")
+    if (note := job.read("note")) != "finished":
+        raise PodError(note)
+
+
 def pack_checkout() -> bytes:
     """The files as they are now, without those that git ignores."""
     command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
@@ -135,7 +147,8 @@ def job_named(name: str) -> Job:
 
 
 def main(command: str, name: str, *args: str) -> None:
-    commands = {each.__name__: each for each in (start, status, logs, stop, delete, keep, work)}
+    actions = (start, check, status, logs, stop, delete, keep, work)
+    commands = {each.__name__: each for each in actions}
     try:
         commands[command](job_named(name), list(args))
     except PodError as error:

@@ -34,6 +34,8 @@ class Host:
         status = 1
         while not self._interrupted:
             status = self._train()
+            if status and self._settings.args[0] == "check":
+                status = 2  # Any failure is its result, and is not worth paying for again.
             if status in VERDICTS:
                 break
             self._crashes += 1

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Hashable
 from concurrent.futures import Future, wait
+from typing import NamedTuple
 
 import jax
 from etils import epath
@@ -23,6 +24,7 @@ from vocoder_tpu.training.held_out import HeldOutSlices
 from vocoder_tpu.training.listening import Listener
 from vocoder_tpu.training.mesh import from_local_rows, local_rows
 from vocoder_tpu.training.plan import Plan
+from vocoder_tpu.training.profiling import Profiler
 from vocoder_tpu.training.reporting import Reporter
 from vocoder_tpu.training.save_clock import SaveClock
 from vocoder_tpu.training.saving import Saver
@@ -31,6 +33,11 @@ from vocoder_tpu.training.stopping import Stopper, divergence
 
 # The held-out losses, and on the primary host, the scores that are on their way.
 Evaluation = tuple[dict[str, float], Future[Scores] | None]
+
+
+class Outcome(NamedTuple):
+    step: int
+    signal: int | None = None  # That this host was sent.
 
 
 class Loop:
@@ -50,8 +57,8 @@ class Loop:
         self._programs: dict[Hashable, jax.stages.Compiled] = {}
         self._reporter: Reporter | None = None
 
-    def run(self, step: int, state: State) -> int:
-        """Trains until the end or a signal, saves, and returns the step reached."""
+    def run(self, step: int, state: State, profile: bool) -> Outcome:
+        """Trains until the end or a signal, and saves."""
         plan, steps = self._plan, range(step, self._plan.num_steps)
         self._saved_step = step
         self._program(step)
@@ -69,7 +76,13 @@ class Loop:
             stack.enter_context(self._saver)
             if step == 0:
                 self._report(0, state, {}, evaluating=True)
+            metrics: Metrics = {}
+            profiler = Profiler(self._workdir, steps) if profile and hosts.is_primary() else None
+            if profiler:
+                stack.callback(profiler.finish)
             for batch in batches:
+                if profiler:
+                    profiler.at(step, metrics)
                 state, metrics = self._program(step)(state, batch, stopper.votes)
                 step += 1
                 PROGRESS.begin(f"training, at step {step}")
@@ -79,7 +92,7 @@ class Loop:
                     break
         if step < plan.num_steps:
             tell(f"Stopped and saved at step {self._saved_step}. The same command resumes.")
-        return step
+        return Outcome(step, stopper.signal)
 
     def _batch(self, step: int) -> Batch:
         return from_local_rows(self._sharded.mesh, self._train.batch(step, self._rows))

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from etils import epath
+from jax.sharding import Mesh
 
 from vocoder_tpu.base.errors import tell
 from vocoder_tpu.base.progress import PROGRESS
@@ -15,19 +16,15 @@ from vocoder_tpu.storage.files import changed_within, is_remote
 from vocoder_tpu.tasks.recipe import describe_task
 from vocoder_tpu.training import hosts, record
 from vocoder_tpu.training.ending import say_how_it_ended
-from vocoder_tpu.training.loop import Loop
+from vocoder_tpu.training.loop import Loop, Outcome
 from vocoder_tpu.training.mesh import make_mesh
 from vocoder_tpu.training.plan import Plan
 from vocoder_tpu.training.resuming import resume
 from vocoder_tpu.training.step import ShardedTask
 
 
-def train(plan: Plan, workdir: epath.Path) -> None:
-    # Hosts may keep the same recordings and weights in different places.
-    settings = plan.config | {"data": None, "init_from": bool(plan.pretrained)}
-    hosts.require_agreement(settings | {"versions": record.versions()})
-    mesh = make_mesh(plan.batch_size, plan.parameter_shards)
-    hosts.require_shared(workdir)
+def train(plan: Plan, workdir: epath.Path, profile: bool = False) -> Outcome:
+    mesh = agreed_mesh(plan, workdir)
     identity = describe_task(plan.task)
     identity["init_from_given"] = bool(plan.pretrained)
     with hosts.together():
@@ -45,7 +42,7 @@ def train(plan: Plan, workdir: epath.Path) -> None:
     step, state = resume(workdir, sharded, plan.keep_checkpoints)
     if step >= plan.num_steps:
         tell(f"{workdir} is done, at step {step}. Raise --config.num_steps to train it further.")
-        return
+        return Outcome(step)
     devices = record.describe_devices(mesh)
     tell(f"{'Resuming' if step else 'Starting'} at step {step} in {workdir}, on {devices}.")
     with hosts.together():
@@ -53,13 +50,25 @@ def train(plan: Plan, workdir: epath.Path) -> None:
             record.record_launch(
                 workdir, earlier or RunRecord(identity, []), plan.config, mesh, step
             )
-    step = Loop(plan, sharded, corpus, workdir).run(step, state or sharded.init(plan.pretrained))
-    if step == plan.num_steps:
-        say_how_it_ended(workdir, step)
+    state = state or sharded.init(plan.pretrained)
+    outcome = Loop(plan, sharded, corpus, workdir).run(step, state, profile)
+    if outcome.step == plan.num_steps:
+        say_how_it_ended(workdir, outcome.step)
+    return outcome
+
+
+def agreed_mesh(plan: Plan, workdir: epath.Path) -> Mesh:
+    """Once every host has the same job, and sees the workdir."""
+    # Hosts may keep the same recordings and weights in different places.
+    settings = plan.config | {"data": None, "init_from": bool(plan.pretrained)}
+    hosts.require_agreement(settings | {"versions": record.versions()})
+    mesh = make_mesh(plan.batch_size, plan.parameter_shards)
+    hosts.require_shared(workdir)
+    return mesh
 
 
 def prepare_on_every_host(plan: Plan, trained_on: dict[str, Any] | None = None) -> Corpus:
-    """Given a bucket for datasets, one host downloads and prepares, and the others copy."""
+    """Given a bucket for datasets, one host downloads and prepares, and the others wait."""
     request = plan.data.continuing(trained_on)
     data_dir, local_dir = data_folders()
     first = hosts.is_primary() or not is_remote(data_dir)

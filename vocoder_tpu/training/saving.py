@@ -100,6 +100,10 @@ class Saver:
         with self._explained():
             self._manager.save(step, args=ocp.args.Composite(**items), force=True)
 
+    def wait(self) -> None:
+        with self._explained():
+            self._manager.wait_until_finished()
+
     def check(self) -> None:
         """Raises if the save in the background has failed."""
         with self._explained():

@@ -2,6 +2,7 @@
 
 import collections
 import signal
+import threading
 from types import FrameType
 from typing import Any
 
@@ -17,6 +18,11 @@ MAX_SKIPPED_IN_A_ROW = 10
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
+def queued_steps() -> int:
+    """How far the host runs ahead of the devices."""
+    return 1 if jax.default_backend() == "cpu" else 8
+
+
 class Stopper:
     """Each host passes its stop flag into the step, which reduces them, so all stop at one step.
 
@@ -27,26 +33,29 @@ class Stopper:
     def __init__(self, mesh: Mesh) -> None:
         shape = len(mesh.local_devices)
         self._votes = [from_local_rows(mesh, np.full(shape, vote)) for vote in (False, True)]
-        self._signalled = False
-        self._lag = 1 if jax.default_backend() == "cpu" else 8
+        self.signal: int | None = None
+        self._lag = queued_steps()
         self._queued: collections.deque[Metrics] = collections.deque()
 
     def __enter__(self) -> "Stopper":
         under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-        numbers = SIGNALS[:-1] if under_nohup else SIGNALS
+        numbers: tuple[int, ...] = SIGNALS[:-1] if under_nohup else SIGNALS
+        # Python gives signals only to the main thread.
+        numbers = numbers if threading.current_thread() is threading.main_thread() else ()
         self._handlers = {number: signal.signal(number, self._on_signal) for number in numbers}
         return self
 
     def __exit__(self, *_: Any) -> None:
         for number, handler in self._handlers.items():
-            signal.signal(number, handler)
+            # None stands for a handler that Python did not install, and cannot put back.
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def _on_signal(self, number: int, _: FrameType | None) -> None:
-        self._signalled = True
+        self.signal = number
 
     @property
     def votes(self) -> jax.Array:
-        return self._votes[self._signalled]
+        return self._votes[self.signal is not None]
 
     def should_stop(self, metrics: Metrics) -> bool:
         """Takes each step's metrics as it is queued. Every host gets the same answer."""

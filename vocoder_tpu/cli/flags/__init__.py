@@ -7,8 +7,10 @@ from vocoder_tpu.cli.flags import convert, data, evaluate, synthesize, train
 from vocoder_tpu.cli.flags.base import Commands, require_once
 
 
-def parse(argv: Sequence[str]) -> argparse.Namespace:
-    commands = Commands()
+def parse(
+    argv: Sequence[str], kind: type[argparse.ArgumentParser] = argparse.ArgumentParser
+) -> argparse.Namespace:
+    commands = Commands(kind)
     for group in (train, data, synthesize, evaluate, convert):
         group.add_commands(commands)
     overrides: dict[str, str] = {}

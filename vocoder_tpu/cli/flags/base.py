@@ -31,10 +31,8 @@ def require_once(given: dict[str, Any], flag: str, value: Any) -> None:
 
 
 class Commands:
-    def __init__(self) -> None:
-        self.parser = argparse.ArgumentParser(
-            prog="vocoder-tpu", description="Train and use neural vocoders."
-        )
+    def __init__(self, kind: type[argparse.ArgumentParser]) -> None:
+        self.parser = kind(prog="vocoder-tpu", description="Train and use neural vocoders.")
         self.with_overrides: set[str] = set()
         self._each = self.parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 

@@ -1,7 +1,7 @@
 """`evaluate`."""
 
 from vocoder_tpu.cli.flags.base import MODEL_HELP, Commands
-from vocoder_tpu.cli.flags.data import DATA_HELP, add_mel_flags
+from vocoder_tpu.cli.flags.data import DATA_HELP, Repeated, add_mel_flags
 
 
 def add_commands(commands: Commands) -> None:
@@ -15,7 +15,10 @@ def add_commands(commands: Commands) -> None:
     )
     command.add_argument("--output", required=True, metavar="DIR")
     command.add_argument(
-        "--data", required=True, help=f"{DATA_HELP}; of tfds:NAME, only what training holds out"
+        "--data",
+        required=True,
+        action=Repeated,
+        help=f"{DATA_HELP}, once or more; of tfds:NAME, only what training holds out",
     )
     command.add_argument(
         "--held_out", action="store_true", help="score only what training on DATA holds out"
@@ -25,5 +28,8 @@ def add_commands(commands: Commands) -> None:
         metavar="DIR",
         default="none",
         help="an acoustic model's mels of DATA (default: each recording's own)",
+    )
+    command.add_argument(
+        "--missing_mels", choices=["refuse", "skip"], help="as for train (default: refuse)"
     )
     add_mel_flags(command)

@@ -1,0 +1,1 @@
+"""Trying a job on this machine's devices, before days are spent on it."""
