@@ -102,6 +102,7 @@ def test_a_bad_export_is_refused_and_changes_nothing(format, output, cause, here
         ("absent.pt", "new", "does not exist"),
         ("run", "new", "is a folder"),
         ("theirs", "theirs", "another library's weights"),
+        ("model", "link", "would overwrite"),
         ("model/model.safetensors", "new", "Give the folder"),
     ],
 )

@@ -1,3 +1,5 @@
+import json
+
 import jax
 import numpy as np
 import pytest
@@ -29,7 +31,8 @@ def tensorflows_own_xla_flags(monkeypatch):
 def test_tensorflow_makes_the_same_audio_from_the_same_seed(name, controls, tmp_path):
     model = MODELS.get(name, SOURCE_FILTER)
     params = random_params(model)
-    export_savedmodel(epath.Path(tmp_path), model, params)
+    export_savedmodel(epath.Path(tmp_path), model, params, {"model": name, "step": 7})
+    assert json.loads((tmp_path / "assets.extra/vocoder.json").read_text())["origin"]["step"] == 7
     loaded, vocoder = tf.saved_model.load(str(tmp_path)), Vocoder(model, params)
 
     def serve(signature, **inputs):

@@ -139,6 +139,23 @@ def test_a_published_size_hift_has_cosyvoices_keys_and_needs_no_config(tmp_path)
     assert not (tmp_path / "config.json").exists()
 
 
+def test_a_hift_may_be_described_by_cosyvoices_yaml(tmp_path):
+    _, config = read(path := export(tmp_path, HIFT))
+    file = epath.Path(tmp_path / "cosyvoice.yaml")
+
+    def imported(**changes):
+        hift = config["hift"] | {"f0_predictor": config["f0_predictor"]} | changes
+        file.write_text(
+            f"hift: !new:cosyvoice.HiFTGenerator {json.dumps(hift)}\n"
+            f"feat_extractor: !name:mel_spectrogram {json.dumps(config['mel'] | {'fmax': 3000})}"
+        )
+        return import_checkpoint(path, file)[0]
+
+    assert imported() == with_mel(import_checkpoint(path)[0], max_hz=3000)
+    with pytest.raises(Refusal, match="nsf_alpha"):
+        imported(nsf_alpha=0.2)
+
+
 def test_a_config_in_the_way_is_kept(tmp_path):
     path, config = export(tmp_path, HIFIGAN), tmp_path / "config.json"
     config.write_text(json.dumps(read(path)[1] | {"batch_size": 16}))

@@ -73,7 +73,7 @@ def import_model(
     target, mel = checked_output(output, None), given_mel(mel_format) if mel_format else None
     source = locate(checkpoint, with_critics=True)
     require(
-        absolute(source) not in [target / name for name in MODEL_FILES],
+        absolute(source) not in [target, *(target / name for name in MODEL_FILES)],
         f"--output {output} would overwrite {checkpoint}. Choose another folder.",
     )
     if (source / DESCRIPTION_FILE).exists():

@@ -4,7 +4,9 @@ import fnmatch
 import os
 import posixpath
 import re
+from typing import Any
 
+import tqdm
 from etils import epath
 
 from vocoder_tpu.base.errors import Refusal, Unavailable, require
@@ -17,6 +19,12 @@ import huggingface_hub as hub
 from huggingface_hub import errors
 
 SMALL_FILES = ("*.json", "*.yaml", "*.yml", "config.py", "stats.h5", "*stats.npy")
+FIRST_FILES = [".gitattributes", "config.*", DESCRIPTION_FILE]  # It warns if asked for none.
+
+
+class NoProgress(tqdm.tqdm):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options | {"disable": True})
 
 
 def download(name: str, with_critics: bool) -> epath.Path:
@@ -45,9 +53,10 @@ def download_files(
     name: str, repository: str, revision: str | None, inner: str, with_critics: bool
 ) -> epath.Path:
     # This pins the revision to a commit and caches its list of files, for when the Hub is away.
-    snapshot = epath.Path(
-        hub.snapshot_download(repository, revision=revision, allow_patterns=".gitattributes")
+    pinned = hub.snapshot_download(
+        repository, revision=revision, allow_patterns=FIRST_FILES, tqdm_class=NoProgress
     )
+    snapshot = epath.Path(pinned)
     commit = snapshot.name
     paths = [file.path for file in hub.get_cached_repo_tree(repository, revision=commit)]
     folder, chosen = posixpath.split(inner) if inner in paths else (inner, "")

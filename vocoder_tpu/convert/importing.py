@@ -113,7 +113,9 @@ def read_model(family: Family, checkpoint: Checkpoint) -> tuple[VocoderModel, Pa
         return read_with(checkpoint.config_file or usual, family, checkpoint)
     if model := family.without_config(checkpoint):
         expected = f"{family.title} as published. {GIVE_CONFIG}"
-        return model, read_params(family, checkpoint, model, expected)
+        params = read_params(family, checkpoint, model, expected)
+        tell(f"Taking {checkpoint.path.name} for {family.title}, whose mel is {model.mel_spec}.")
+        return model, params
     if usual.exists():
         return read_with(usual, family, checkpoint)
     fitting = {}

@@ -6,7 +6,7 @@ from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.errors import require
 from vocoder_tpu.convert.config_files import Config, read_sizes, whole_numbers, write_sizes
-from vocoder_tpu.convert.family import FAMILIES, Checkpoint
+from vocoder_tpu.convert.family import FAMILIES, Checkpoint, require_supported
 from vocoder_tpu.convert.forms import require_form, with_input_scale
 from vocoder_tpu.convert.tensors import ParamPath, Tensor, in_layer, linear
 from vocoder_tpu.convert.trunk import (
@@ -34,6 +34,14 @@ PUBLISHED = {
 }
 SIZES = TRUNK_SIZES | {"width": "base_channels", "source_kernels": "source_resblock_kernel_sizes"}
 ISTFT_SIZES = {"istft_size": "n_fft", "istft_hop": "hop_len"}
+# Their defaults, for arguments that no weight reveals and that have no other value here.
+FIXED = {
+    "nsf_alpha": 0.1,
+    "nsf_sigma": 0.003,
+    "nsf_voiced_threshold": 10,
+    "lrelu_slope": 0.1,
+    "audio_limit": 0.99,
+}
 
 
 @FAMILIES.register("hift")
@@ -48,7 +56,12 @@ class CosyVoiceHift(TrunkFamily):
         return "hift" in config and "mel" in config  # As `write_config` writes it.
 
     def read_config(self, config: Config, checkpoint: Checkpoint) -> Hift:
-        arguments, mel = config["hift"], read_mel(config["mel"])
+        """From `export`'s config, or from a cosyvoice.yaml that --config names."""
+        arguments = config["hift"]
+        mel = read_mel(config.get("feat_extractor") or config["mel"])
+        predictor = config.get("f0_predictor") or arguments["f0_predictor"]
+        for name, value in FIXED.items():
+            require_supported(arguments.get(name, value) == value, f"{name} is not {value}")
         dilations = set(whole_numbers(arguments["source_resblock_dilation_sizes"]))
         require(len(dilations) == 1, "Every source block must have the same dilations.")
         return Hift(
@@ -57,7 +70,7 @@ class CosyVoiceHift(TrunkFamily):
             **read_sizes(arguments["istft_params"], ISTFT_SIZES),
             source_dilations=dilations.pop(),
             interpolated_phase=mel.sample_rate != HELD_SOURCE_RATE,
-            f0_width=whole_numbers(config["f0_predictor"]["cond_channels"]),
+            f0_width=whole_numbers(predictor["cond_channels"]),
         )
 
     def without_config(self, checkpoint: Checkpoint) -> Hift:
