@@ -89,6 +89,7 @@ def import_model(
     model, origin = build_model(description), public_origin(description)
     with writing(target):
         write_model_folder(target, model, state["model"], origin, critics)
+        write_model_card(target, model, state["model"], origin)
 
 
 def replaces_source(target: epath.Path, source: epath.Path) -> bool:

@@ -11,7 +11,7 @@ from vocoder_tpu.models.base import MODELS, VocoderModel
 from vocoder_tpu.storage.files import write_whole
 
 CARD_FILE = "README.md"
-MARK = "<!-- `vocoder-tpu export` writes this file again while it has this line. -->"
+MARK = "<!-- vocoder-tpu writes this file again while it has this line. -->"
 CARD = """\
 ---
 library_name: vocoder-tpu
@@ -31,7 +31,7 @@ vocoder = vocoder_tpu.load("hf://ORG/NAME")  # Or this folder's path.
 audio = vocoder(vocoder.mel(recording, sample_rate))
 ```
 
-Exported from:
+Made from:
 
     {origin}
 """

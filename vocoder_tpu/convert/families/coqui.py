@@ -2,6 +2,7 @@
 
 import math
 import posixpath
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,7 @@ def read_mel(audio: Config, checkpoint: Checkpoint) -> MelSpec:
     )
 
 
-def normalization(audio: Config, checkpoint: Checkpoint) -> tuple[object, object, float]:
+def normalization(audio: Config, checkpoint: Checkpoint) -> tuple[Any, Any, float]:
     """In their decibels: what becomes 0, what becomes a step of 1, and where clipping starts."""
     if not audio["signal_norm"]:
         return 0, 1, -math.inf

@@ -7,7 +7,6 @@ from vocoder_tpu.convert.families.hifigan import SIZES
 from vocoder_tpu.convert.family import FAMILIES, Checkpoint
 from vocoder_tpu.convert.tensors import ParamPath, StateDict, Tensor
 from vocoder_tpu.convert.trunk import TrunkFamily, read_blocks, read_mel, within
-from vocoder_tpu.layers.norms import kernel_norm
 from vocoder_tpu.models.hifigan import HifiGan
 
 
@@ -30,9 +29,9 @@ class HifiGanTpu(TrunkFamily):
         state = dict(checkpoint.tensors)
         for layer in [key.removesuffix(".g") for key in state if key.endswith(".g")]:
             gain, kernel = state.pop(f"{layer}.g"), state[f"{layer}.conv.weight"]
-            state[f"{layer}.conv.weight"] = kernel * np.asarray(
-                gain / kernel_norm(kernel, gain.shape)
-            )
+            shared = (0, 2) if layer.startswith("ups.") else (0, 1)  # All but the outputs.
+            norm = np.sqrt(np.square(kernel).sum(shared, keepdims=True) + 1e-12)
+            state[f"{layer}.conv.weight"] = kernel * gain / norm
         return state
 
     def tensor(self, path: ParamPath, model: HifiGan) -> Tensor:

@@ -64,12 +64,12 @@ class SpeechT5HifiGan(AuthorsHifiGan):
         )
 
     def expressible(self, model: HifiGan, params: Params) -> tuple[HifiGan, Params]:
-        means = tuple(np.float32(model.band_means).tolist())
+        means = tuple(np.array(model.band_means, np.float32).tolist())
         return plain_trunk(model.clone(band_means=means if any(means) else ()), params)
 
     def packed(self, state: StateDict, model: HifiGan) -> StateDict:
         ones = np.ones(model.mel_spec.bands, np.float32)
-        return state | {"mean": ones * np.float32(model.band_means or 0), "scale": ones}
+        return state | {"mean": ones * np.array(model.band_means or 0, np.float32), "scale": ones}
 
     def write_config(self, model: HifiGan) -> Config:
         return {

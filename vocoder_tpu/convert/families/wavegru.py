@@ -32,7 +32,8 @@ class WaveGruVocoder(Family):
         rate = sizes["sample_rate"]
         spec = MelSpec(
             **sizes,
-            **{name: int(rate * config[name] / 1000) for name in ("window_length", "hop_length")},
+            window_length=int(rate * config["window_length"] / 1000),
+            hop_length=int(rate * config["hop_length"] / 1000),
             max_hz=float(rate // 2),
             centered=True,
             floor=float(config["mel_min"]),
