@@ -3,6 +3,8 @@
     python -m venv peers && peers/bin/pip install -r benchmarks/requirements.txt
     python -m benchmarks.compare --peer-python peers/bin/python [--only train v2 ...]
 
+Vocos and BigVGAN are timed only with --upstream, a folder of clones: see peers/upstream.py.
+
 Times are medians after a warm-up, so they leave out compiling. A ratio above 1 means that we are
 faster than the best peer. Every process gets huge pages from glibc's allocator.
 """
@@ -19,6 +21,12 @@ from typing import Any
 
 GENERATORS = {"v1": "HiFi-GAN V1", "v2": "HiFi-GAN V2", "v3": "HiFi-GAN V3", "hift": "HiFT 24k"}
 GROUPS = ("train", "peak", *GENERATORS, "wavegru", "commands")
+# Those whose peer is their authors' code: our config, a title, and a step's batch and samples.
+UPSTREAM = {
+    "vocos": ("vocos", "Vocos", 4, 16_384),
+    "bigvgan": ("bigvgan:base_24k", "BigVGAN-base", 4, 8192),
+    "bigvgan_v2": ("bigvgan:v2_24k", "BigVGAN-v2", 1, 8192),
+}
 Row = tuple[str, str, str, str]
 
 
@@ -28,6 +36,7 @@ class Bench:
     peer_python: str
     compile_all: bool
     clip_seconds: list[float]
+    upstream: str | None
 
     def run(self, python: str, module: str, *arguments: object) -> dict[str, Any]:
         """What the module prints last. If it fails, says why and returns nothing."""
@@ -77,16 +86,30 @@ class Bench:
                 ours = f"{show(step['seconds'])}, {rate / 1e9:.0f} useful GFLOP/s"
                 yield work, ours, f"matmul peak {peak / 1e9:.0f} GFLOP/s", f"{rate / peak:.0%}"
 
-    def synthesize(self, model: str) -> Iterator[Row]:
+    def synthesize(self, model: str, title: str, module: str, *flags: str) -> Iterator[Row]:
         job = (model, "--seconds", *self.clip_seconds)
         ours = self.ours("synthesize", *job).get("seconds")
         peers = {
-            "PyTorch": self.peer("synthesis", "torch", *job),
-            "ONNX Runtime": self.peer("synthesis", "onnx", *job),
+            "PyTorch": self.peer(module, "torch", *job, *flags),
+            "ONNX Runtime": self.peer(module, "onnx", *job, *flags),
         }
         for i, seconds in enumerate(self.clip_seconds):
             times = {name: all_times and all_times[i] for name, all_times in peers.items()}
-            yield versus(f"{GENERATORS[model]}, {seconds:g} s of audio", ours and ours[i], times)
+            yield versus(f"{title}, {seconds:g} s of audio", ours and ours[i], times)
+
+    def against_upstream(self, model: str, title: str, batch: int, samples: int) -> Iterator[Row]:
+        job, clones = ("train", model, f"--batch={batch}"), f"--upstream={self.upstream}"
+        ours = self.ours(*job).get("seconds")
+        peers = {"PyTorch": self.peer("upstream", *job, f"--segment={samples}", clones)}
+        yield versus(f"{title} step, batch {batch} of {samples:,} samples", ours, peers)
+        yield from self.synthesize(model, title, "upstream", clones)
+
+    def rows(self, group: str) -> Iterator[Row]:
+        if group in GENERATORS:
+            return self.synthesize(group, GENERATORS[group], "synthesis")
+        if group in UPSTREAM:
+            return self.against_upstream(*UPSTREAM[group])
+        return getattr(self, group)()
 
     def wavegru(self) -> Iterator[Row]:
         ours = self.ours("synthesize", "wavegru", "--seconds", 1).get("seconds")
@@ -117,7 +140,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--only", nargs="+", choices=GROUPS, help="which groups of rows to time")
+    parser.add_argument(
+        "--only", nargs="+", choices=[*GROUPS, *UPSTREAM], help="which rows to time"
+    )
+    parser.add_argument("--upstream", type=os.path.abspath, help="holds vocos/ and BigVGAN/")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has the peers")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--compile-all", action="store_true", help="torch.compile at CPU batch 16")
@@ -125,15 +151,23 @@ def main() -> None:
         "--seconds", type=float, nargs="+", default=[1, 10, 60], help="of GAN clips"
     )
     args = parser.parse_args()
-    available = GROUPS if args.device == "cpu" else GROUPS[:2]
+    available = (
+        (*GROUPS, *(UPSTREAM if args.upstream else ())) if args.device == "cpu" else GROUPS[:2]
+    )
     if not set(args.only or ()) <= set(available):
-        parser.error("synthesis is compared only on a CPU")
+        parser.error("synthesis is compared only on a CPU, and Vocos and BigVGAN need --upstream")
     # Not resolved: a virtual environment's Python is a link.
-    bench = Bench(args.device, os.path.abspath(args.peer_python), args.compile_all, args.seconds)
+    bench = Bench(
+        args.device,
+        os.path.abspath(args.peer_python),
+        args.compile_all,
+        args.seconds,
+        args.upstream,
+    )
     print("| Work | Ours | Peers | Ratio |\n| --- | --- | --- | --- |")
     failed = False
     for group in args.only or available:
-        for row in bench.synthesize(group) if group in GENERATORS else getattr(bench, group)():
+        for row in bench.rows(group):
             line = f"| {' | '.join(row)} |"
             print(line, flush=True)
             failed |= "failed" in line

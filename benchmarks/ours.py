@@ -21,6 +21,7 @@ from vocoder_tpu.tasks import pruning
 from vocoder_tpu.tasks.autoregressive import AutoregressiveTask
 from vocoder_tpu.tasks.gan import GanTask
 from vocoder_tpu.tasks.optimizer import Optimizer
+from vocoder_tpu.tasks.recipe import task_from
 from vocoder_tpu.tasks.task import Task
 from vocoder_tpu.training.check.flops import useful_flops
 from vocoder_tpu.training.mesh import make_mesh
@@ -58,17 +59,26 @@ MODELS: dict[str, Any] = {
 PERIODS = {"periods": (2, 3, 5, 7, 11)}
 WEIGHTS = {"mel": 45.0, "adversarial": 1.0, "feature_matching": 2.0}
 RESOLUTIONS = ((1024, 120, 600), (2048, 240, 1200), (512, 50, 240))
+# Read from their configs, with the samples in a slice. Version 2's own would take minutes on a CPU.
+CONFIGS = {"vocos": 16_384, "bigvgan:base_24k": 8192, "bigvgan:v2_24k": 8192}
 RNG = np.random.default_rng(0)
 
 
 def make_task(name: str, dtype: Any) -> Task:
-    """The full recipes. The configs are not read, as they would need ml-collections."""
+    """The full recipes. Those of `MODELS` are spelt out, so that they need no ml-collections."""
+    if name in CONFIGS:
+        from vocoder_tpu.cli.config import load_config
+
+        config = load_config(name, {"segment_length": str(CONFIGS[name])})
+        return task_from(config.to_dict(), dtype)
     model = MODELS[name].clone(dtype=dtype)
     if name == "wavegru":
         return AutoregressiveTask(model, Optimizer(clip_norm=1.0), segment_frames=5)
     if name == "hift":
         critics = build_critics(
-            PERIODS | {"last_period_stride": 1, "resolutions": RESOLUTIONS}, dtype
+            PERIODS | {"last_period_stride": 1, "resolutions": RESOLUTIONS},
+            dtype,
+            model.mel_spec.sample_rate,
         )
         weights = WEIGHTS | {"feature_matching": 4.0, "relativistic": 1.0, "f0": 1.0}
         return GanTask(model, critics, Optimizer(clip_norm=5.0), weights, segment_frames=51)
@@ -118,7 +128,7 @@ def time_training(name: str, size: int, dtype: Any) -> dict[str, Any]:
 
 
 def folded_params(name: str) -> Any:
-    model = MODELS[name]
+    model = make_task(name, jnp.float32).model
     params = jax.jit(fold_weight_norm)(
         made_up(jax.eval_shape(model.initial_params, jax.random.key(0)))
     )
@@ -132,7 +142,8 @@ def folded_params(name: str) -> Any:
 def time_synthesis(name: str, lengths: list[float]) -> dict[str, Any]:
     from vocoder_tpu.inference.vocoder import Vocoder
 
-    vocoder, spec = Vocoder(MODELS[name], folded_params(name)), MODELS[name].mel_spec
+    model = make_task(name, jnp.float32).model
+    vocoder, spec = Vocoder(model, folded_params(name)), model.mel_spec
     frame_rate = spec.sample_rate / spec.hop_length
     mels = [noise(round(seconds * frame_rate), spec.bands) - 5 for seconds in lengths]
     return {"seconds": [median_seconds(functools.partial(vocoder, mel)) for mel in mels]}
@@ -151,7 +162,7 @@ def measure_peak(dtype: Any) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=["train", "synthesize", "peak"])
-    parser.add_argument("model", choices=MODELS, nargs="?", default="v1")
+    parser.add_argument("model", choices=[*MODELS, *CONFIGS], nargs="?", default="v1")
     parser.add_argument("--batch", type=int, default=4)
     parser.add_argument("--seconds", type=float, nargs="+", default=[10])
     parser.add_argument("--bf16", action="store_true")

@@ -6,6 +6,7 @@ import io
 import json
 import os
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,10 +31,10 @@ def folded(model: nn.Module) -> nn.Module:
     return model.eval().requires_grad_(False)
 
 
-def in_onnx_runtime(model: nn.Module) -> Callable[[Tensor], object]:
+def in_onnx_runtime(model: nn.Module, bands: int = 80) -> Callable[[Tensor], Any]:
     import onnxruntime
 
-    graph, example, axes = io.BytesIO(), (torch.zeros(1, 80, 8),), {"mel": {2: "frames"}}
+    graph, example, axes = io.BytesIO(), (torch.zeros(1, bands, 8),), {"mel": {2: "frames"}}
     torch.onnx.export(model, example, graph, input_names=["mel"], dynamic_axes=axes, dynamo=False)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = os.cpu_count()

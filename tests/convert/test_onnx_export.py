@@ -25,8 +25,14 @@ def exported(model, folder, **options):
     return onnxruntime.InferenceSession(str(path)), Vocoder(model, random_params(model))
 
 
-@pytest.mark.parametrize("name", ["hifigan", "hifigan_padded"])
-def test_hifigan_matches_at_any_length_and_batch(name, tmp_path):
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("hifigan", "hifigan_padded"),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("vocos", "bigvgan")),
+    ],
+)
+def test_a_model_without_noise_matches_at_any_length_and_batch(name, tmp_path):
     session, vocoder = exported(MODELS[name], tmp_path)
     for frames, batch in (1, 1), (2, 1), (7, 3):
         mels = np.stack([random_mel(frames, seed=seed) for seed in range(batch)])

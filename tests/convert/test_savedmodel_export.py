@@ -23,6 +23,8 @@ def tensorflows_own_xla_flags(monkeypatch):
     ("name", "controls"),
     [
         ("hifigan", {}),
+        ("vocos", {}),
+        ("bigvgan", {}),
         ("hift", {"f0": np.linspace(0, 300, 7, dtype="f")}),
         ("source_filter", {"f0": np.linspace(0, 300, 7, dtype="f")}),
         ("wavegru", {"temperature": np.float32(0.5)}),

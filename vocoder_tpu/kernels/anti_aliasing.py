@@ -35,9 +35,12 @@ def anti_aliased_snake(
         from vocoder_tpu.kernels.native import snake_call  # Late, as Numba loads slowly.
 
         return snake_call.native_snake(x, alpha, gain, padded, inside)
-    # Its gradient needs several arrays of twice the length, so they are computed again from `x`.
-    run = in_xla if current_target() == "portable" else jax.checkpoint(in_xla, static_argnums=(3,))
-    return run(x, alpha, gain, padded, inside)
+    if current_target() == "portable":
+        return in_xla(x, alpha, gain, padded, inside)
+    # The gradient needs several arrays of twice the length, so they are computed again from `x`.
+    # Going backward, the barrier has all three gradients finish, which frees those arrays.
+    arrays = jax.lax.optimization_barrier((x, alpha, gain))
+    return jax.checkpoint(in_xla, static_argnums=(3,))(*arrays, padded, inside)
 
 
 def in_xla(

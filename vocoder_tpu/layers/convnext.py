@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from vocoder_tpu.base.arrays import crop
+from vocoder_tpu.kernels.stored import stored
 from vocoder_tpu.layers.dense import Dense
 from vocoder_tpu.layers.edges import Edges
 
@@ -57,4 +58,4 @@ class ScaledConvNextBlock(nn.Module):
         y = Dense(self.hidden_width, self.dtype, name="expand")(y)
         y = Dense(width, self.dtype, name="contract")(y * (0.5 + 0.5 * jax.lax.erf(y * 0.5**0.5)))
         scale = self.param("scale", nn.initializers.constant(self.first_scale), (width,))
-        return crop(x, y.shape[1]) + scale * y
+        return stored(crop(x, y.shape[1]) + scale * y)

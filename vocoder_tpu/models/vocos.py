@@ -4,13 +4,14 @@ The STFT has the mel's FFT size and hop, and centres its frames if the mel does.
 """
 
 import math
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from vocoder_tpu.audio.stft import hann, overlap_add
-from vocoder_tpu.base.arrays import ceil_div
+from vocoder_tpu.base.arrays import Params, ceil_div
 from vocoder_tpu.base.errors import require, require_positive
 from vocoder_tpu.kernels.fourier import irfft
 from vocoder_tpu.kernels.sine import phasor
@@ -20,10 +21,11 @@ from vocoder_tpu.layers.dense import Dense
 from vocoder_tpu.layers.edges import Edges
 from vocoder_tpu.models.base import MODELS
 from vocoder_tpu.models.gan_model import GanModel, Generated
-from vocoder_tpu.models.window import Window
+from vocoder_tpu.models.window import Renderer, Window
 
 TAPS = 7
 MAX_MAGNITUDE = 100
+LONG_WINDOWS = range(192, 481, 48)  # In frames.
 
 
 @MODELS.register("vocos")
@@ -59,6 +61,13 @@ class Vocos(GanModel):
         clip = -window.position[:, None], window.remaining[:, None]
         edges = Edges(window.mel.shape[1] - 2 * self.context_frames, "VALID", clip)
         return carry, self.decode(window.mel, edges)
+
+    @nn.nowrap
+    def choose_renderer(self, params: Params, in_jax: Callable[[], Renderer]) -> Renderer:
+        """Its activations are small, and its context costs as much as wanted frames do."""
+        renderer = in_jax()
+        renderer.window_sizes += tuple(n for n in LONG_WINDOWS if n > renderer.window_sizes[-1])
+        return renderer
 
     @nn.compact
     def decode(self, mel: jax.Array, edges: Edges) -> jax.Array:

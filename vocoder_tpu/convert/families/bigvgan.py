@@ -11,7 +11,6 @@ from vocoder_tpu.convert.tensors import (
     ParamPath,
     StateDict,
     Tensor,
-    folded_shapes,
     in_layer,
     transposed_conv,
 )
@@ -55,9 +54,13 @@ class NvidiaBigVgan(TrunkFamily):
         return super().tensor(path, model)
 
     def constants(self, model: BigVgan) -> StateDict:
-        snakes = (self.tensor(path, model) for path in folded_shapes(model) if path[-1] == "alpha")
+        snakes = ["activation_post"] + [
+            f"resblocks.{block}.activations.{snake}"
+            for block, dilations in enumerate(model.block_dilations * len(model.upsample_rates))
+            for snake in range(model.block_depth * len(dilations))
+        ]
         return {
-            snake.key.replace("act.alpha", f"{resampler}.filter"): LOW_PASS[None, None]
+            f"{snake}.{resampler}.filter": LOW_PASS[None, None]
             for snake in snakes
             for resampler in ("upsample", "downsample.lowpass")
         }
