@@ -66,6 +66,7 @@ def measure(hours, count, home):
     print(f"{count / seconds:,.0f} slices/s, and {count / cpu:,.0f} in a second of CPU")
     print(f"{count / requests:.0f} slices a request")
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB")
+    time.sleep(1)  # For the requests in flight.
     pipe.send(False)
 
 

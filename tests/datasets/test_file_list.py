@@ -1,4 +1,5 @@
 import json
+import unicodedata
 
 import pytest
 
@@ -27,6 +28,8 @@ ROWS = {
     "VITS": ("", "wavs/{stem}.wav|3|Hello, world."),
     "Common Voice": ("client_id\tpath\tsentence", "f00\t{stem}.wav\tHello."),
     "a spreadsheet": ("Speaker;File;Text", "anna;{stem};Hello, world."),
+    "titles": ("sep=,\nMy voice\npath,text", '"wavs/{stem}.wav",a|b'),
+    "a word like a header's": ("", "{stem}|file"),
     "quoted": ("text,path", '"Hello, world.","wavs/{stem}.wav"'),
     "wav.scp": ("# A comment", "utterance_1 {root}/wavs/{stem}.wav"),
     "NeMo": ("", json.dumps({"audio_filepath": "wavs/{stem}.wav", "offset": 0, "text": "a|b"})),
@@ -46,6 +49,18 @@ def test_a_list_gives_its_recordings_once_and_no_others(voice, form, encoding, e
         (f"{stem}.wav", f"{voice}/wavs/{stem}.wav") for stem in STEMS
     ]
     assert [file.name for file in found.arrays] == [f"{stem}.npy" for stem in STEMS]
+
+
+def test_accents_match_however_they_are_composed(voice):
+    (voice / "a.txt").write_text(unicodedata.normalize("NFD", f"{STEMS[1]}|Text"))
+    assert [file.path.stem for file in open_files(voice / "a.txt").files] == [STEMS[1]]
+
+
+def test_a_list_at_the_top_of_a_bucket_looks_in_no_other(gcs):
+    gcs.put("wavs/a.wav", b"")
+    gcs.put("train.txt", b"wavs/a.wav")
+    (file,) = open_files("gs://bucket/train.txt").files
+    assert str(file.path) == "gs://bucket/wavs/a.wav"
 
 
 def test_paths_start_from_above_the_list_or_from_the_working_folder(voice, monkeypatch):

@@ -3,6 +3,8 @@
 import functools
 import itertools
 import os
+import unicodedata
+from collections.abc import Iterator
 
 from etils import epath
 
@@ -39,7 +41,7 @@ def open_files(data: PathLike) -> AudioFiles:
 
 def listed_paths(path: epath.Path, finder: "Finder") -> set[str]:
     paths, missing = set(), []
-    for number, texts in read_rows(path):
+    for number, texts in read_rows(path, finder.find):
         found = next(filter(None, map(finder.find, texts)), [])
         require(
             len(found) < 2,
@@ -65,17 +67,19 @@ class Finder:
 
     def __init__(self, home: epath.Path) -> None:
         self._home = home
-        self._starts = list(dict.fromkeys(map(os.fspath, [home, home.parent, absolute(".")])))
+        is_bucket = is_remote(home) and str(home).rstrip("/").count("/") == 2
+        starts = [home, home if is_bucket else home.parent, absolute(".")]
+        self._starts = list(dict.fromkeys(map(os.fspath, starts)))
         self._listing = functools.cache(list_folder)
 
     def find(self, text: str) -> list[str]:
         """The different files that a path or an ID can mean."""
-        for spelling in dict.fromkeys([text, text.replace("\\", "/")]):
+        for spelling in spellings(text):
             if is_audio(spelling) and (found := self._by_path(os.path.expanduser(spelling))):
                 return found
         if is_audio(text) and "/" in text:
             return []
-        return self._by_id.get(text, [])
+        return next(filter(None, map(self._by_id.get, spellings(text))), [])
 
     def _by_path(self, text: str) -> list[str]:
         paths = [text] if is_remote(text) else [joined(start, text) for start in self._starts]
@@ -111,10 +115,17 @@ class Finder:
         return sorted(found, key=lambda file: file.name)
 
 
+def spellings(text: str) -> Iterator[str]:
+    """As it is; with Windows' slashes turned; and with accents composed or, as on macOS, not."""
+    turned = text.replace("\\", "/")
+    forms = [text, turned, *(unicodedata.normalize(form, turned) for form in ("NFC", "NFD"))]
+    return (os.fsdecode(form.encode(errors="surrogateescape")) for form in dict.fromkeys(forms))
+
+
 def list_folder(folder: str) -> dict[str, str]:
     """Its own files. On a disk their stamps are left empty, as few of them may be wanted."""
     if is_remote(folder):
-        stamps = dict(list_bucket(absolute(folder), depth=1))
+        stamps = dict(list_bucket(absolute(folder), deep=False))
     else:
         stamps = dict.fromkeys(os.listdir(folder) if os.path.isdir(folder) else [], "")
     return {name: stamp for name, stamp in stamps.items() if suffix_of(name) in SUFFIXES}

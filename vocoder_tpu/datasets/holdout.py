@@ -5,6 +5,7 @@ import heapq
 import os
 
 import numpy as np
+import tqdm
 
 from vocoder_tpu.base.errors import require, tell
 from vocoder_tpu.base.progress import PROGRESS
@@ -35,7 +36,7 @@ def choose_split(corpus: Corpus) -> Split:
 def split_by_valid(corpus: Corpus) -> Split:
     frames, longest = corpus.index.frames, MAX_SECONDS * frames_a_second(corpus)
     valid, copies = range(len(frames) - corpus.valid_clips, len(frames)), set[int]()
-    for clip in valid:
+    for clip in tqdm.tqdm(valid, "Looking for copies of --valid", unit="clip", delay=1):
         PROGRESS.advance()
         copies.update(copy for copy in find_copies(corpus, clip) if copy not in valid)
     require(

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import threadpoolctl
 import tqdm
 
 from vocoder_tpu.datasets.analysis import Analysis
@@ -14,6 +13,7 @@ from vocoder_tpu.datasets.corpus import Entry, Index
 from vocoder_tpu.datasets.paired_mels import PairedMels
 from vocoder_tpu.datasets.source import Group
 from vocoder_tpu.datasets.store import Layout
+from vocoder_tpu.datasets.waveform import analyzing_in_threads
 from vocoder_tpu.storage.files import move_file
 
 BAR_FORMAT = "{l_bar}{bar}| {n:.0f}/{total} recordings [{elapsed}<{remaining}]"
@@ -36,8 +36,7 @@ PartWriter = Callable[[Sequence[Work], Path], None]  # It is given a scratch fol
 def write_parts(works: Sequence[Work], scratch: Path, quiet: bool = False) -> None:
     count = sum(len(group) for work in works for group in work.groups.values())
     bar = tqdm.tqdm(None, "Preparing", count, bar_format=BAR_FORMAT, mininterval=1, disable=quiet)
-    # Each thread has a core of its own, so BLAS must not start more.
-    with bar, threadpoolctl.threadpool_limits(1), tempfile.TemporaryDirectory(dir=scratch) as own:
+    with bar, analyzing_in_threads(), tempfile.TemporaryDirectory(dir=scratch) as own:
         for work in works:
             write_source(work, Path(own), bar.update)
         bar.update(count - bar.n)

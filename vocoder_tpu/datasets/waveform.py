@@ -1,9 +1,12 @@
 """A recording's samples, in memory that does not follow its length."""
 
+import contextlib
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import threadpoolctl
 
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.audio.samples import UnusableAudio
@@ -33,3 +36,13 @@ def read_waveform(
     if peak and (own_peak := max(samples.max(), -samples.min())) > np.finfo(np.float32).tiny:
         samples *= peak / own_peak
     return samples
+
+
+@contextlib.contextmanager
+def analyzing_in_threads() -> Iterator[None]:
+    """Each thread has a core of its own, so BLAS must not start more."""
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each
+    # recording's arrays are paged in anew, which takes a third of the time.
+    np.empty(30_000_000, np.uint8)
+    with threadpoolctl.threadpool_limits(1):
+        yield

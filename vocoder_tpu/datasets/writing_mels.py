@@ -7,7 +7,6 @@ import os
 from collections.abc import Sequence
 
 import numpy as np
-import threadpoolctl
 import tqdm
 from etils import epath
 
@@ -18,7 +17,7 @@ from vocoder_tpu.base.parallel import map_ahead
 from vocoder_tpu.datasets.file_list import open_files, real
 from vocoder_tpu.datasets.folder import FoundFile
 from vocoder_tpu.datasets.request import require_peak
-from vocoder_tpu.datasets.waveform import read_waveform
+from vocoder_tpu.datasets.waveform import analyzing_in_threads, read_waveform
 from vocoder_tpu.storage.files import write_whole
 
 MAX_NAME_BYTES = 255
@@ -42,7 +41,7 @@ def write_mels(
         write_whole(output / name, content.getvalue())
         return None
 
-    with threadpoolctl.threadpool_limits(1):  # Each thread has a core of its own.
+    with analyzing_in_threads():
         results = map_ahead(write, zip(files, name_mels(files)))
         skipped = [*filter(None, tqdm.tqdm(results, "Analyzing", len(files), unit="file", delay=1))]
     require(len(skipped) < len(files), f"No input is usable: {name_some(skipped)}.")

@@ -97,10 +97,15 @@ def download(path: PathLike, destination: Path) -> None:
     filesystem.get_file(name, os.fspath(destination), concurrency=1)
 
 
-def list_bucket(folder: epath.Path, depth: int | None = None) -> Iterator[tuple[str, str]]:
-    """The name of each file at any depth, with a stamp that changes when the file does."""
+def list_bucket(folder: epath.Path, deep: bool = True) -> Iterator[tuple[str, str]]:
+    """The name of each file, with a stamp that changes when the file does."""
     filesystem, prefix = filesystem_of(folder)
-    for path, info in filesystem.find(prefix, maxdepth=depth, detail=True).items():
+    if deep:
+        files = filesystem.find(prefix, detail=True)
+    else:
+        files = next(filesystem.walk(prefix, detail=True), (prefix, {}, {}))[2]
+    for info in files.values():
+        path = info["name"]
         # Some tools leave an empty object, named with a slash, for each folder.
         if not path.endswith("/"):
             yield path.removeprefix(prefix).lstrip("/"), f"{info['size']} {info['generation']}"
