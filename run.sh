@@ -87,7 +87,7 @@ esac
 case "$* " in
   'test '* | 'exec '*) extra=beam,dev,onnx ;;
   *' --help '* | *' -h '*) extra=base ;;
-  'import '* | 'export'*' --format'[=\ ]'torch '*) extra=torch ;;
+  'export'*' --format'[=\ ]'torch '*) extra=torch ;;
   'export'*' --format'[=\ ]'onnx '*) extra=onnx ;;
   'prepare'*' --beam_pipeline_options'[=\ ]*) extra=beam ;;
   'evaluate '*) extra=pesq ;;

@@ -137,7 +137,7 @@ def test_installs_again_only_when_the_pins_change(machine):
         ("train --data=import", None),
         ("export --format=safetensors --output=torch", None),
         ("import --help", None),
-        ("import g_0250", " torch"),
+        ("import g_0250", None),
         ("export --model=m --format=torch", " torch"),
         ("export --format onnx --model=m", ".[onnx]"),
         ("evaluate --model=m", ".[pesq]"),
