@@ -108,7 +108,6 @@ class TfdsSpeech:
         return self._builder.info.full_name, own and self._builder.info.as_json
 
     def recordings(self) -> tuple[int, Iterable[Recording]]:
-        """How many there are, and each in a fixed order."""
         groups = self.groups()
         return sum(map(len, groups)), itertools.chain.from_iterable(groups)
 
