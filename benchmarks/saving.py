@@ -6,6 +6,7 @@ The loop, Orbax, CLU, DNSMOS and the bucket clients are real, at the full recipe
 state of HiFi-GAN V1's size. The bucket is the tests' stand-in, in another process, slowed to a real
 one's latency and bandwidth. The chips are simulated: they take queued work in turn, for a stated
 time each. The loss is all of their time, from the first step to the last, that goes to no step.
+Compiling, which happens once, is left out.
 """
 
 import argparse
@@ -67,7 +68,7 @@ class Chips:
 
     def step(self, state: Any, *_: Any) -> tuple[Any, dict[str, "Pending"]]:
         self.step_ends.append(end := self.queue(STEP_SECONDS))
-        names = ("stop", "skipped_in_a_row", "skipped_updates", *(f"loss/{n}" for n in range(10)))
+        names = ("stop", "skipped_in_a_row", "skipped_updates", *(f"loss/{n}" for n in range(6)))
         return state, {name: Pending(end) for name in names}
 
 
@@ -99,6 +100,7 @@ def measure(minutes: float, flags: list[str]) -> None:
     from vocoder_tpu.configs.common import base_config
     from vocoder_tpu.training import loop, step, stopping
     from vocoder_tpu.training.mesh import replicated
+    from vocoder_tpu.training.saving import checksums_on
 
     def with_ballast(self: Any, *arguments: Any) -> None:
         """Random, so that compressing it takes its real time and saves nothing."""
@@ -106,7 +108,9 @@ def measure(minutes: float, flags: list[str]) -> None:
         def init(pretrained: Any) -> Any:
             draw, size = np.random.default_rng(0).standard_normal, STATE_BYTES // STATE_ARRAYS // 4
             ballast = [draw(size, np.float32) for _ in range(STATE_ARRAYS)]
-            return own(pretrained) | {"ballast": jax.device_put(ballast, replicated(self.mesh))}
+            state = own(pretrained) | {"ballast": jax.device_put(ballast, replicated(self.mesh))}
+            jax.block_until_ready(checksums_on(self.mesh)(state))
+            return state
 
         construct(self, *arguments)
         own, self.init, self.state_shapes = self.init, init, self.state_shapes | {"ballast": None}

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 from vocoder_tpu.storage import caches as _caches  # noqa: F401  It digests the source as it is now.
 
 if TYPE_CHECKING:
-    from ml_collections import ConfigDict
-
+    from vocoder_tpu.cli.notebook import Config
     from vocoder_tpu.inference.vocoder import Vocoder
 
 # Otherwise these report usage to their makers.
@@ -34,9 +33,7 @@ def load(model: str | os.PathLike[str]) -> Vocoder:
     return Vocoder(build_model(description), state["model"])
 
 
-def train(
-    config: ConfigDict | str | os.PathLike[str], workdir: str | os.PathLike[str], **flags: Any
-) -> int:
+def train(config: Config, workdir: str | os.PathLike[str], **flags: Any) -> int:
     """Trains or resumes as the `train` command does, and returns the step that it reached.
 
     `config` is a ConfigDict, or what --config takes. The command's other flags are keywords, such

@@ -18,6 +18,8 @@ from vocoder_tpu.cli.flags import parse
 from vocoder_tpu.cli.train import alone_in, checked_workdir, train_as_asked
 from vocoder_tpu.storage.files import PathLike, RemotePath, is_remote
 
+Config = ConfigDict | PathLike
+
 _training = threading.Lock()  # Orbax numbers its saves once for the whole process.
 
 
@@ -26,7 +28,7 @@ class RefusingParser(argparse.ArgumentParser):
         raise Refusal(f"vocoder_tpu.train takes the flags of `train` as keywords: {message}.")
 
 
-def train(config: ConfigDict | PathLike, workdir: PathLike, options: Mapping[str, Any]) -> int:
+def train(config: Config, workdir: PathLike, options: Mapping[str, Any]) -> int:
     require(workdir, "workdir is empty. Give the folder for this run.")
     named = isinstance(config, str | os.PathLike)
     require(

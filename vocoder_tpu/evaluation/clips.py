@@ -60,7 +60,8 @@ def whole_clips(data: str, request: DataRequest, spec: MelSpec) -> Iterator[Clip
     if data.startswith(TFDS_PREFIX):
         from vocoder_tpu.datasets.inputs import open_source
 
-        return decode_all(open_source(data, request).recordings()[1], spec.sample_rate)
+        groups = open_source(data, request).groups()
+        return decode_all((each for group in groups for each in group), spec.sample_rate)
     source = open_files(data)
     files = find_mels(source, request.mels, convertible_format(request.mel_format, spec))
     if not files:

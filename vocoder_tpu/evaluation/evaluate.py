@@ -120,7 +120,10 @@ def _score_clip(
         generated, speed = _resynthesize(candidate, clip._replace(audio=reference))
         length = min(len(reference), len(generated))
         pairs = zip(*(np.array_split(audio[:length], count) for audio in (reference, generated)))
-        own = [Piece(_score_piece(candidate.vocoder, *pair, with_pesq), *pair) for pair in pairs]
+        own = [
+            Piece(_score_piece(candidate.vocoder, real, fake, with_pesq), real, fake)
+            for real, fake in pairs
+        ]
         scores = _means([piece.scores for piece in own], own[0].scores)
         rows.append(row | scores | {"times_real_time": speed})
         pieces.append(own)

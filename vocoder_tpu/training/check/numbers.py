@@ -73,13 +73,13 @@ def compare(
     for name, exact in exact_metrics.items():
         # Clipping hides a gradient's size from its moments, so its norm is compared too.
         if name.startswith(("loss/", "grad_norm/")):
-            error = float(abs(metrics[name] - exact) / max(abs(exact), LEAST_LOSS))
+            error = abs(float(metrics[name] - exact)) / max(abs(float(exact)), LEAST_LOSS)
             limit = tolerance.loss if name.startswith("loss/") else tolerance.norm
             found.append(Comparison(name, error, limit))
     moments = first_moments(state)
-    for network, exact in first_moments(exact_state).items():
-        if size := norm(exact):  # The critics have no gradient before they start.
-            gap = norm([ours - theirs for ours, theirs in zip(moments[network], exact)])
+    for network, wanted in first_moments(exact_state).items():
+        if size := norm(wanted):  # The critics have no gradient before they start.
+            gap = norm([ours - theirs for ours, theirs in zip(moments[network], wanted)])
             found.append(Comparison(f"gradient/{network}", gap / size, tolerance.gradient))
     return found
 
