@@ -8,10 +8,14 @@ from etils import epath
 from tests import recorded
 from tests.small_models import BIGVGAN, random_mel, random_params
 from vocoder_tpu.base.errors import Refusal
+from vocoder_tpu.cli.config import load_config
 from vocoder_tpu.convert.importing import import_checkpoint
+from vocoder_tpu.convert.opening import open_model
 from vocoder_tpu.convert.torch_export import export_torch
 from vocoder_tpu.inference.vocoder import Vocoder
 from vocoder_tpu.kernels.target import lowering_for
+from vocoder_tpu.layers.norms import fold_weight_norm
+from vocoder_tpu.models.critics.ensemble import build_critics
 
 SHARED = {
     **{"sampling_rate": 24000, "n_fft": 1024, "win_size": 1024, "hop_size": 256},
@@ -83,3 +87,32 @@ def test_a_model_without_padding_is_not_exported(tmp_path):
     model = BIGVGAN.clone(zero_padded=False)
     with pytest.raises(Refusal, match=r"model\.zero_padded is False"):
         export_torch(epath.Path(tmp_path / "g_1"), model, random_params(BIGVGAN))
+
+
+@pytest.mark.slow
+def test_a_hub_folder_gives_its_critics_for_fine_tuning(tmp_path):
+    torch = pytest.importorskip("torch")
+    imported(tmp_path, "bigvgan_snake")
+
+    def copies(case, family, count):
+        source, first = recorded.tensors(case), f"{family}.discriminators.0."
+        return {
+            f"discriminators.{i}.{key.removeprefix(first)}": torch.tensor(x)
+            for key, x in source.items()
+            if key.startswith(first)
+            for i in range(count)
+        }
+
+    cqt = copies("bigvgan_critics", "cqtd", 3) | {"discriminators.0.resample.kernel": torch.ones(2)}
+    content = {"mpd": copies("vocos_critics", "mpd", 5), "mrd": cqt, "steps": 5}
+    torch.save(content, tmp_path / "bigvgan_discriminator_optimizer.pt")
+    description, state = open_model(tmp_path, more_items=("critics",))
+    recipe = load_config("bigvgan").critics.to_dict()
+    assert description["critics"] == recipe | {"bigvgan_spectrograms": False}
+
+    alone = build_critics({"cqt_resolutions": ((256, 9, 24),)}, sample_rate=24000)
+    expected, params = recorded.arrays("bigvgan_critics"), state["critics"]["params"]["cqt_1"]
+    (features,) = jax.jit(alone.apply)(
+        fold_weight_norm({"params": {"cqt_0": params}}), expected["real"]
+    )
+    recorded.assert_close(features[-1].reshape(1, -1), expected["cqtd_scores_0"])

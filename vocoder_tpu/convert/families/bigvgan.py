@@ -4,6 +4,7 @@ from typing import Any
 
 from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.errors import require
+from vocoder_tpu.convert.bigvgan_critics import read_critics
 from vocoder_tpu.convert.config_files import Config, read_sizes, write_sizes
 from vocoder_tpu.convert.family import FAMILIES, Checkpoint
 from vocoder_tpu.convert.forms import require_form
@@ -64,6 +65,12 @@ class NvidiaBigVgan(TrunkFamily):
             for snake in snakes
             for resampler in ("upsample", "downsample.lowpass")
         }
+
+    def critics_file(self, name: str) -> str | None:
+        return "bigvgan_discriminator_optimizer.pt" if name == "bigvgan_generator.pt" else None
+
+    def read_critics(self, state: StateDict) -> tuple[dict[str, Any], Params] | None:
+        return read_critics(state)
 
     def writes(self, model: VocoderModel) -> bool:
         return type(model) is BigVgan
