@@ -23,7 +23,7 @@ GENERATORS = {"v1": "HiFi-GAN V1", "v2": "HiFi-GAN V2", "v3": "HiFi-GAN V3", "hi
 GROUPS = ("train", "peak", *GENERATORS, "wavegru", "commands")
 # Those whose peer is their authors' code: our config, a title, and a step's batch and samples.
 UPSTREAM = {
-    "vocos": ("vocos", "Vocos", 4, 16_384),
+    "vocos": ("vocos", "Vocos", 16, 16_384),
     "bigvgan": ("bigvgan:base_24k", "BigVGAN-base", 4, 8192),
     "bigvgan_v2": ("bigvgan:v2_24k", "BigVGAN-v2", 1, 8192),
 }

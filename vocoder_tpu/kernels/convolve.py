@@ -18,6 +18,7 @@ TPU_LANES = 128
 CPU_LANES = 32  # XLA's convolution nears its peak from this many output channels.
 SMALL = 2_000_000  # Multiplications. Below this, a form takes longer to compile than it saves.
 WORTH_NUMBA = 200_000
+LEAST_ROW = 1.5  # In kernels. Shorter rows, laid end to end, would be mostly padding.
 
 
 def convolve(
@@ -85,6 +86,11 @@ def on_cpu(
     if x.ndim == 3 and (inputs == 1 or wide or sweep.outputs > sweep.length):
         return im2col(x, kernel, sweep)
     fold = max(CPU_LANES // max(features, inputs // 4), 1)
+    tiles_pay = fold == 1 and sweep.stride > 1 and sweep.outputs >= LEAST_ROW * sweep.taps
+    if x.ndim == 4 and x.dtype == jnp.float32 and tiles_pay and native.is_usable():
+        from vocoder_tpu.kernels.native import images  # Late, as Numba loads slowly.
+
+        return folded(x, kernel, sweep, fold, outer_padding, images.unstrided)
     if fold > 1 or sweep.stride > 1:
         return folded(x, kernel, sweep, fold, outer_padding)
     ones = (1,) * len(outer_padding)

@@ -5,6 +5,8 @@ A narrow layer leaves most lanes of a vector unit, or of a TPU's matrix unit, em
 gradient never multiplies by the zeros between outputs.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -14,9 +16,17 @@ from vocoder_tpu.kernels.sweep import Sweep
 
 
 def folded(
-    x: jax.Array, kernel: jax.Array, sweep: Sweep, fold: int, outer_padding: Padding = ()
+    x: jax.Array,
+    kernel: jax.Array,
+    sweep: Sweep,
+    fold: int,
+    outer_padding: Padding = (),
+    run: Callable[..., jax.Array] = plain,
 ) -> jax.Array:
-    """Folds the last axis of positions. Any before it have `outer_padding` and no stride."""
+    """Folds the last axis of positions. Any before it have `outer_padding` and no stride.
+
+    `run` computes the unstrided layer that results.
+    """
     *outer_taps, _, inputs, features = kernel.shape
     hop = fold * sweep.stride
     taps = ceil_div(sweep.taps - sweep.stride, hop) + 1
@@ -29,7 +39,7 @@ def folded(
     band = band.reshape(*outer_taps, taps, hop * inputs, fold * features)
     rows = sweep.split(x, fold, taps - 1).swapaxes(-2, -3).reshape(*x.shape[:-2], -1, hop * inputs)
     ones = (1,) * len(outer_taps)
-    y = plain(rows, band, (*ones, 1), (*outer_padding, (0, 0)), (*ones, sweep.dilation))
+    y = run(rows, band, (*ones, 1), (*outer_padding, (0, 0)), (*ones, sweep.dilation))
     outer = y.shape[:-2]
     y = y.reshape(*outer, -1, sweep.dilation, fold, features).swapaxes(-2, -3)
     return y.reshape(*outer, -1, features)[..., : sweep.outputs, :]

@@ -1,8 +1,8 @@
 """A convolution layer for synthesis on a CPU, written for Numba and called by XLA.
 
 In XLA, a Winograd convolution with its activation and bias takes seven passes over memory. Here a
-few tiles at a time go through all of them in one core's cache. BigVGAN's anti-aliased Snake is
-here too, with its gradient.
+few tiles at a time go through all of them in one core's cache. Training uses it for the critics'
+2-D layers. BigVGAN's anti-aliased Snake is here too, with its gradient.
 """
 
 import jaxlib

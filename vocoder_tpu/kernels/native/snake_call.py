@@ -48,7 +48,8 @@ def snake(trim: int, *arrays: jax.Array) -> jax.Array:
 
 
 def backward(trim: int, arrays: Any, dy: jax.Array) -> tuple[Any, ...]:
-    dx, sums = call(trim, *arrays, dy)
+    ends, x, alpha, gain = arrays
+    dx, sums = call(trim, ends, x, alpha, gain, dy)
     return None, dx, *sums.sum(0)
 
 
