@@ -136,7 +136,7 @@ def measure(minutes: float, flags: list[str]) -> None:
     fields["--config.num_steps"] = round(60 * minutes / STEP_SECONDS)
     fields["--config.keep_checkpoints"] = 1  # The stand-in holds them in memory.
     fields |= dict(flag.split("=") for flag in flags)
-    train = ["train", "--config=hifigan:tiny", "--workdir=gs://bucket/run"]
+    train = ["train", "--config=hifigan:tiny", f"--workdir=gs://bucket/run-{os.getpid()}"]
     assert run([*train, *(f"{flag}={value}" for flag, value in fields.items())]) == 0
 
     gaps = np.diff(chips.step_ends) - STEP_SECONDS

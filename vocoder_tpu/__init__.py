@@ -33,11 +33,11 @@ def load(model: str | os.PathLike[str]) -> Vocoder:
     return Vocoder(build_model(description), state["model"])
 
 
-def train(config: Config, workdir: str | os.PathLike[str], **flags: Any) -> int:
+def train(config: Config, workdir: str | os.PathLike[str], data: Any = None, **flags: Any) -> int:
     """Trains or resumes as the `train` command does, and returns the step that it reached.
 
     `config` is a ConfigDict, or what --config takes. The command's other flags are keywords, such
-    as `data` and `init_from`, with a list for one that is repeated. An interrupt saves, and then
+    as `valid` and `init_from`, with a list for one that is repeated. An interrupt saves, and then
     goes on to the application. Bad input raises a ValueError.
     """
     from vocoder_tpu.formats.stored_model import root_logger_untouched
@@ -45,4 +45,4 @@ def train(config: Config, workdir: str | os.PathLike[str], **flags: Any) -> int:
     with root_logger_untouched():
         from vocoder_tpu.cli import notebook
 
-        return notebook.train(config, workdir, flags)
+        return notebook.train(config, workdir, {"data": data} | flags)

@@ -6,9 +6,13 @@ import resource
 import signal
 import time
 
+import jax
+import numpy as np
 import pytest
+from etils import epath
 
 from tests.jobs import Job, assert_same_run, last_logged_step, saved_steps
+from vocoder_tpu.formats.checkpoints import read_latest
 
 pytestmark = pytest.mark.slow
 TRAIN = ("train", "--config=hifigan:tiny", "--config.num_steps=150", "--config.eval_every=150")
@@ -50,6 +54,7 @@ def test_a_stopped_run_ends_bit_for_bit_where_an_unbroken_one_does(unbroken, tmp
 
 def test_a_save_that_cannot_be_written_fails_clearly_and_loses_nothing(unbroken, tmp_path):
     train = (*TRAIN, f"--workdir={tmp_path}", "--config.keep_checkpoints=1")
+    train += ("--config.log_every=150",)  # Or the dashboard would be the first to fail.
     job = Job(*train)
     job.wait_until((tmp_path / "checkpoints/10").exists)
     resource.prlimit(job.process.pid, resource.RLIMIT_FSIZE, (30_000, 30_000))
@@ -57,7 +62,8 @@ def test_a_save_that_cannot_be_written_fails_clearly_and_loses_nothing(unbroken,
     assert "Could not save a checkpoint" in job.output
     assert "Traceback" not in job.output
     assert "Resuming" in Job(*train).succeed().output
-    assert_same_run(tmp_path, unbroken)
+    ours, theirs = (read_latest(epath.Path(workdir)) for workdir in (tmp_path, unbroken))
+    jax.tree.map(np.testing.assert_array_equal, ours, theirs)
 
 
 def test_a_cache_that_is_truncated_or_cannot_be_written_changes_nothing(tmp_path):
