@@ -119,6 +119,7 @@ def measure(minutes: float, flags: list[str]) -> None:
     patches = [
         (step.ShardedTask, "__init__", with_ballast),
         (stopping, "queued_steps", lambda: QUEUED_STEPS),
+        (loop, "listens_in_background", lambda: True),
         (loop.Loop, "_program", lambda *_: chips.step),
         (loop.Loop, "_batch", lambda *_: 0),
         (loop.HeldOutSlices, "losses", chips.before(loop.HeldOutSlices.losses, HELD_OUT_SECONDS)),

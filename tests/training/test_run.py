@@ -16,6 +16,7 @@ import vocoder_tpu
 from tests.jobs import assert_same_run, command, logged, refusal, saved_steps
 from tests.speech import RATE, sample, write
 from tests.tiny import sharded_task
+from vocoder_tpu.base.progress import PROGRESS
 from vocoder_tpu.formats.checkpoints import read_checkpoint
 from vocoder_tpu.formats.scores import Scores, best_step, read_scores
 from vocoder_tpu.layers.norms import fold_weight_norm
@@ -209,6 +210,7 @@ def test_training_goes_on_while_speech_is_scored_and_the_checkpoint_waits(workdi
         real_after_step(self, step, *rest)
 
     seen, stepped_on, real_after_step = [], threading.Event(), loop.Loop._after_step
+    monkeypatch.setattr(loop, "listens_in_background", lambda: True)
     monkeypatch.setattr(Listener, "score", slow_score)
     monkeypatch.setattr(loop.Loop, "_after_step", after_step)
     every = ("--config.eval_every=22", "--config.checkpoint_every=22", "--config.num_steps=31")
@@ -217,6 +219,19 @@ def test_training_goes_on_while_speech_is_scored_and_the_checkpoint_waits(workdi
     assert [line["step"] for line in logged(workdir)][4:] == [22, 25, 30, 31]
     stored = read_scores(epath.Path(workdir))[22].values
     assert stored == {name: logged(workdir)[4][f"eval/{name}"] for name in ("dnsmos", "mel_l1")}
+
+
+def test_on_a_cpu_training_waits_for_the_scores(workdir, monkeypatch):
+    def slow_score(self, outputs):
+        time.sleep(0.5)
+        activities.append(PROGRESS.activity)
+        return score(self, outputs)
+
+    activities = []
+    monkeypatch.setattr(Listener, "score", slow_score)
+    more = ("--config.eval_every=22", "--config.num_steps=24")
+    assert command(*WAVEGRU, f"--workdir={workdir}", *more) == 0
+    assert activities == ["evaluating step 22", "evaluating step 24"]
 
 
 def test_a_failure_to_score_ends_the_job_and_costs_no_checkpoint(workdir, monkeypatch):

@@ -7,7 +7,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import jax
 from etils.epath import gpath
@@ -18,7 +18,7 @@ from vocoder_tpu.cli.flags import parse
 from vocoder_tpu.cli.train import alone_in, checked_workdir, train_as_asked
 from vocoder_tpu.storage.files import PathLike, RemotePath, is_remote
 
-Config = ConfigDict | PathLike
+Config: TypeAlias = ConfigDict | PathLike
 
 _training = threading.Lock()  # Orbax numbers its saves once for the whole process.
 

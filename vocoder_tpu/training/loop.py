@@ -35,6 +35,11 @@ from vocoder_tpu.training.stopping import Stopper, divergence
 Evaluation = tuple[dict[str, float], Future[Scores] | None]
 
 
+def listens_in_background() -> bool:
+    """On a CPU there is no idle device to protect, and the steps would starve the listening."""
+    return jax.default_backend() != "cpu"
+
+
 class Outcome(NamedTuple):
     step: int
     signal: int | None = None  # That this host was sent.
@@ -144,7 +149,10 @@ class Loop:
         PROGRESS.begin(f"evaluating step {step}")
         folded = jax.device_get(self._sharded.inference_params(state))
         losses = self._held_out.losses(folded)
-        return losses, self._reporter.listen(step, folded, shown) if self._reporter else None
+        scores = self._reporter.listen(step, folded, shown) if self._reporter else None
+        if scores and not listens_in_background():
+            wait([scores])
+        return losses, scores
 
     def _save(self, step: int, state: State, scores: Future[Scores] | None) -> None:
         PROGRESS.begin(f"saving step {step}")
