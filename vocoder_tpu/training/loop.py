@@ -132,6 +132,8 @@ class Loop:
                 raise divergence("the last losses were not finite")
             else:
                 tell(f"Step {step} is not saved, as its losses were not finite.")
+        if self._reporter and not last:  # The last save must finish first.
+            self._reporter.check()
 
     def _report(
         self, step: int, state: State, scalars: dict[str, float], evaluating: bool
@@ -141,7 +143,6 @@ class Loop:
         if self._reporter:
             scalars = scalars | {f"eval/{name}": loss for name, loss in losses.items()}
             self._reporter.log(step, scalars, reached_at, scores)
-            self._reporter.check()
         self._saver.check()
         return losses, scores
 
