@@ -42,3 +42,21 @@ def test_other_recordings_of_one_name_and_length_are_not_copies(tmp_path):
         write(tmp_path / f"in/speaker{number}/001.wav", sample(number, seconds=3))
     corpus = prepared(tmp_path / "in")
     assert not any(find_copies(corpus, clip) for clip in range(11))
+
+
+def test_a_late_copy_gives_no_held_out_audio_back_to_training(tmp_path, monkeypatch):
+    """Each of two held-out clips is compared with other candidates, so only one may find a pair."""
+    for number in range(40):
+        write(tmp_path / f"in/{number}.wav", sample(1, 1.1))
+    asked = []
+
+    def one_way(_, clip):
+        asked.append(clip)
+        return dict.fromkeys(asked[:-1], 0)
+
+    monkeypatch.setattr("vocoder_tpu.datasets.holdout.find_copies", one_way)
+    monkeypatch.setattr("vocoder_tpu.datasets.holdout.MAX_SHARE", 0.03)
+    train, held_out = split_corpus(prepared(tmp_path / "in"))
+    stops = {span.clip: span.stop for span in train}
+    assert len(held_out) == 2
+    assert all(stops[span.clip] <= span.start for span in held_out)

@@ -1,9 +1,11 @@
+import os
 import time
 
+import numpy as np
 import pytest
 
 from tests.speech import sample, write
-from vocoder_tpu.audio.mel import MelSpec
+from vocoder_tpu.audio.mel import MelSpec, log_mel
 from vocoder_tpu.cli.main import run
 from vocoder_tpu.datasets.batch import SliceShape
 from vocoder_tpu.datasets.holdout import split_corpus
@@ -48,3 +50,33 @@ def test_only_what_nothing_uses_is_deleted(request, place, tmp_path, monkeypatch
     assert left_after("--delete") == {"new"}
     assert left_after("--delete", "--days=0") == set()
     assert foreign.exists()
+
+
+def test_the_same_recordings_put_to_another_use_replace_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for number, name in enumerate("ab", 1):
+        write(tmp_path / name / "1.wav", sample(number, 1))
+    for folder in ("a", "first", "second"):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        np.save(f"{folder}/1.npy", log_mel(sample(1, 1), MelSpec()))
+    requests = [DataRequest("a", mels) for mels in ("none", None, "first", "second")]
+    requests += [DataRequest(("a", "b"), "none"), DataRequest("a", "none", valid="b")]
+    folders = {prepare(request, MelSpec(), f0=False).folder for request in requests}
+    assert run(["corpora", "--delete"]) == 0
+    assert len(folders) == 6 and all(folder.exists() for folder in folders)
+
+
+def test_every_host_keeps_the_corpus_on_its_own_disk(tmp_path):
+    write(tmp_path / "in/a.wav", sample(1, 1))
+    corpus = prepare(DataRequest(str(tmp_path / "in")), MelSpec(), f0=False)
+    Slices(corpus, split_corpus(corpus)[0], SliceShape(4), 2, 0).batch(0, [1])
+    assert run(["corpora", "--delete", "--days=0"]) == 0
+    assert corpus.folder.exists()
+
+
+def test_a_link_to_a_corpus_elsewhere_is_left_alone(tmp_path, data_dir):
+    write(tmp_path / "in/a.wav", sample(1, 1))
+    folder = prepare(DataRequest(str(tmp_path / "in")), MelSpec(), f0=False).folder
+    os.symlink(folder.parent.rename(tmp_path / "shared"), folder.parent)
+    assert run(["corpora", "--delete", "--days=0"]) == 0
+    assert (folder / "corpus.json").exists()

@@ -163,3 +163,21 @@ def test_the_rest_trains_where_an_aligner_dropped_a_clip(tmp_path, capsys):
     clip = prepared(tmp_path, {n: predicted(n) for n in (2, 3)}, skip_missing_mels=True)
     np.testing.assert_allclose(clip.mel, predicted(2), atol=3e-4)
     assert "Skipped wavs/1.wav: it has no mel." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kept", ["ben/1", "1"])
+def test_a_dropped_clip_does_not_take_another_speakers_mel(tmp_path, kept):
+    for number, name in enumerate(["anna/1", kept], 1):
+        write(tmp_path / f"in/{name}.wav", sample(number))
+    np.save(tmp_path / f"in/{kept}.npy", predicted(2))
+    corpus = prepare(DataRequest(str(tmp_path / "in"), skip_missing_mels=True), SPEC, f0=False)
+    assert (corpus.index.names, corpus.skipped) == (
+        [f"{kept}.wav"],
+        {"anna/1.wav": "it has no mel"},
+    )
+
+
+def test_a_prepared_corpus_says_that_its_mels_were_given(tmp_path, data_dir, capsys):
+    prepared(tmp_path, {n: predicted(n) for n in (1, 2, 3)})
+    prepare(DataRequest(str(next(data_dir.glob("vocoder_*")))), SPEC, f0=False)
+    assert "was prepared with an acoustic model's mels" in capsys.readouterr().err

@@ -145,6 +145,23 @@ def test_damage_that_leaves_no_trace_is_explained_and_then_repaired(tmp_path):
     np.testing.assert_array_equal(whole(prepared(tmp_path / "in")).audio, sample())
 
 
+def test_a_shard_that_is_away_for_a_moment_costs_nothing(tmp_path):
+    write(tmp_path / "in/a.wav", sample())
+    corpus = prepared(tmp_path / "in")
+    shard = next(corpus.folder.glob("*tfrecord*"))
+    os.rename(shard, tmp_path / "away")
+    with pytest.raises(Refusal, match="damaged"):
+        whole(corpus)
+    os.rename(tmp_path / "away", shard)
+    np.testing.assert_array_equal(whole(prepared(corpus.folder)).audio, sample())
+
+
+def test_a_corpus_goes_into_a_bucket_though_the_cache_cannot_be_written(tmp_path, gcs):
+    (tmp_path / "cache").write_text("A file, in which even root can make no folder.")
+    write(tmp_path / "in/a.wav", sample())
+    np.testing.assert_array_equal(whole(prepared(tmp_path / "in")).audio, sample())
+
+
 def test_tfds_itself_reads_the_prepared_dataset(tmp_path, small_parts):
     importlib.import_module("vocoder_tpu.datasets.quiet_tensorflow")
     for name in "abe":

@@ -55,6 +55,10 @@ def opened_whole(folder):
     return corpus
 
 
+def sides_of(corpus):
+    return [[list(dataclasses.astuple(span)) for span in side] for side in split_corpus(corpus)]
+
+
 def test_an_ordinary_corpus_is_found_under_its_name_and_split_as_before(released, tmp_path, capsys):
     expected = released["ordinary"]
     for audits in (1, 0):
@@ -62,8 +66,7 @@ def test_an_ordinary_corpus_is_found_under_its_name_and_split_as_before(released
         assert (told.count("Checking"), told.count("Preparing")) == (audits, 0)
     assert corpus.folder.parent.name == expected["folder"]
     assert corpus_identity(corpus) == expected["identity"]
-    spans = [[list(dataclasses.astuple(span)) for span in side] for side in split_corpus(corpus)]
-    assert spans == [expected["train"], expected["held_out"]]
+    assert sides_of(corpus) == [expected["train"], expected["held_out"]]
 
 
 @pytest.mark.parametrize("name", ["cancelled", "chained", "skipped"])
@@ -100,3 +103,30 @@ def test_a_corpus_in_a_bucket_is_copied_and_used(released, tmp_path, gcs, capsys
         gcs.put(str(path.relative_to(tmp_path)), path.read_bytes())
     assert corpus_identity(opened_whole(tmp_path / "ordinary")) == released["ordinary"]["identity"]
     assert "Preparing" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["cancelled", "chained", "skipped"])
+def test_an_earlier_run_keeps_a_corpus_that_lost_audio_and_is_told(
+    released, tmp_path, capsys, name
+):
+    expected = released[name]
+    corpus = prepare(
+        DataRequest(str(tmp_path / name)).continuing(expected["identity"]), SPEC, False
+    )
+    assert (corpus.folder.parent.name, corpus.identity) == (
+        expected["folder"],
+        expected["identity"],
+    )
+    assert sides_of(corpus) == [expected["train"], expected["held_out"]]
+    assert "It lost or misread audio of b." in capsys.readouterr().err
+
+
+def test_copies_of_held_out_audio_are_left_to_an_earlier_run_only(released, tmp_path, monkeypatch):
+    for module in ("audit", "holdout"):
+        monkeypatch.setattr(f"vocoder_tpu.datasets.{module}.find_copies", lambda *_: {0: 0})
+    expected, request = released["ordinary"], DataRequest(str(tmp_path / "ordinary"))
+    for _ in ("before a new run", "and after it"):
+        resumed = prepare(request.continuing(expected["identity"]), SPEC, f0=False)
+        assert sides_of(resumed) == [expected["train"], expected["held_out"]]
+        train, (held_out,) = split_corpus(prepare(request, SPEC, f0=False))
+        assert train[0].stop < held_out.start

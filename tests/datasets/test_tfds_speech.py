@@ -1,6 +1,7 @@
 import functools
 import hashlib
 import http.server
+import os
 import shutil
 import socket
 import sys
@@ -14,7 +15,7 @@ import pytest
 from tests.speech import RATE, sample, write
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.base.errors import Refusal, Unavailable
-from vocoder_tpu.datasets import offline_tfds, quiet_tensorflow  # noqa: F401
+from vocoder_tpu.datasets import inventory, offline_tfds, quiet_tensorflow  # noqa: F401
 from vocoder_tpu.datasets.offline_tfds import tfds
 from vocoder_tpu.datasets.prepare import DataRequest, prepare
 from vocoder_tpu.datasets.store import Span
@@ -96,9 +97,31 @@ def test_libritts_downloads_only_the_split_and_only_once(libritts_archives, data
         clips_of("tfds:libritts@train_clean_100")
 
 
+def test_unpacked_audio_is_kept_while_it_is_read_and_never_left_half_deleted(
+    libritts_archives, data_dir, monkeypatch
+):
+    clips_of("tfds:libritts@dev_clean")
+    (folder,) = data_dir.glob("vocoder_audio_*")
+    (folder / "usage.json").unlink(missing_ok=True)
+    for path in folder.iterdir():
+        os.utime(path, (0, 0))
+    prepare(DataRequest("tfds:libritts@dev_clean"), MelSpec(hop_length=128), f0=False)
+    (listed,) = inventory.named(inventory.list_corpora(idle_days=30), [folder.name])
+    assert not listed.is_unused
+
+    def killed_midway(_):
+        (folder / "19_198_1.wav").unlink()
+
+    monkeypatch.setattr(inventory, "remove_folder", killed_midway)
+    listed.delete()
+    again = prepare(DataRequest("tfds:libritts@dev_clean"), MelSpec(hop_length=200), f0=False)
+    assert again.index.names == ["19_198_1.wav"]
+
+
 def test_libritts_goes_into_a_bucket_and_leaves_the_disk_free(libritts_archives, gcs, tmp_path):
     assert list(clips_of("tfds:libritts")) == ["19_198_3.wav", "19_198_4.wav"]
     assert sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*.*")) == 0
+    assert all(str(each.folder).startswith("gs://") for each in inventory.list_corpora(30))
 
 
 @pytest.mark.parametrize(

@@ -46,3 +46,16 @@ def test_they_are_what_training_makes_and_pair_with_their_recordings(tmp_path, m
         corpus = prepare(DataRequest(str(tmp_path / "in"), given, peak=0.95), MEL, f0=False)
         stored = corpus.read_span(Span(1, 0, corpus.frames[1])).mel
         np.testing.assert_allclose(stored, np.load(tmp_path / "out/b/1.npy"), atol=3e-4)
+
+
+@pytest.mark.parametrize("inputs", [["in"], ["in/anna", "valid.txt"]])
+def test_they_pair_with_speakers_who_share_stems_however_those_are_given(tmp_path, mels, inputs):
+    for number, name in enumerate(["anna", "ben"], 1):
+        write(tmp_path / f"in/{name}/001.wav", sample(number, 1))
+    (tmp_path / "valid.txt").write_text("in/ben/001.wav")
+    assert command(*mels, *(tmp_path / name for name in inputs)) == 0
+    data, valid, given = (str(tmp_path / name) for name in ("in/anna", "valid.txt", "out"))
+    corpus = prepare(DataRequest(data, given, valid=valid), MEL, f0=False)
+    for clip, name in enumerate(["anna", "ben"]):
+        stored = corpus.read_span(Span(clip, 0, corpus.frames[clip])).mel
+        np.testing.assert_allclose(stored, np.load(tmp_path / f"out/{name}/001.npy"), atol=3e-4)

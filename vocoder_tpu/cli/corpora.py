@@ -4,7 +4,7 @@ import argparse
 import time
 
 from vocoder_tpu.base.errors import require, tell
-from vocoder_tpu.datasets.inventory import Holding, list_corpora, named, require_idle
+from vocoder_tpu.datasets.inventory import CorpusFolder, list_corpora, named, require_idle
 
 
 def run_corpora(flags: argparse.Namespace) -> None:
@@ -25,5 +25,5 @@ def run_corpora(flags: argparse.Namespace) -> None:
         tell(f"Prepared: {total(corpora)}. --delete would remove {total(unwanted)}.")
 
 
-def total(corpora: list[Holding]) -> str:
+def total(corpora: list[CorpusFolder]) -> str:
     return f"{len(corpora)} ({sum(corpus.size for corpus in corpora) / 1e9:.2f} GB)"

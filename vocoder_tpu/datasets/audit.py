@@ -1,11 +1,11 @@
-"""Checking, once, that a corpus which release 0.1.0 prepared holds all of its recordings' audio.
+"""Checking that a corpus which release 0.1.0 prepared is fit for a new run.
 
 That release cut some MP3 and Ogg files short, skipped others, mixed channels of opposite phase to
-silence, and left paired mels at the wrong level. Most corpora have none of these, and are kept.
+silence, left paired mels at the wrong level, and trained on copies of held-out recordings. Most
+corpora have none of these, and are then marked so that they are checked only once.
 """
 
 import contextlib
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +14,14 @@ from etils import epath
 from vocoder_tpu.base.errors import BucketFailure, name_some, tell
 from vocoder_tpu.base.parallel import map_ahead
 from vocoder_tpu.datasets.analysis import PIECE_FRAMES, Analysis
+from vocoder_tpu.datasets.copies import find_copies
 from vocoder_tpu.datasets.corpus import Corpus
 from vocoder_tpu.datasets.folder import AudioFiles
+from vocoder_tpu.datasets.holdout import choose_split
+from vocoder_tpu.datasets.inputs import Input
 from vocoder_tpu.datasets.paired_mels import PairedMels
-from vocoder_tpu.datasets.source import Recording, Source
+from vocoder_tpu.datasets.request import DataRequest
+from vocoder_tpu.datasets.source import Recording
 from vocoder_tpu.datasets.spans import Span
 from vocoder_tpu.storage.files import write_whole
 
@@ -34,20 +38,24 @@ def mark_audited(folder: Path | epath.Path) -> None:
         return
     # A corpus that is read-only is then audited every time.
     with contextlib.suppress(OSError, BucketFailure):
-        write_whole(folder / AUDITED_FILE, b"This corpus holds all of its recordings' audio.\n")
+        write_whole(folder / AUDITED_FILE, b"This corpus is fit for new runs.\n")
 
 
-def has_all_its_audio(
-    corpus: Corpus, source: Source, paired: Callable[[], PairedMels | None]
-) -> bool:
+def find_flaw(corpus: Corpus, given: Input, request: DataRequest) -> str | None:
+    if is_audited(corpus.folder):
+        return None
+    source = given.source
+    tell(f"Checking the corpus that an earlier release prepared from {source.label}.")
     # TFDS does its own decoding, which has not changed.
-    if not is_audited(corpus.folder) and isinstance(source, AudioFiles):
-        tell(f"Checking the corpus that an earlier release prepared from {source.label}.")
-        if harmed := harmed_recordings(corpus, source, paired()):
-            tell(f"It lost or misread audio of {name_some(harmed)}, so it is prepared again.")
-            return False
+    if isinstance(source, AudioFiles):
+        mels = given.paired_mels(request, corpus.spec)
+        if harmed := harmed_recordings(corpus, source, mels):
+            return f"It lost or misread audio of {name_some(harmed)}"
+    held_out = {clip for clip, _, _ in choose_split(corpus).held_out}
+    if copies := sorted({copy for clip in held_out for copy in find_copies(corpus, clip)}):
+        return f"It has copies of held-out recordings ({name_some([*map(corpus.name_of, copies)])})"
     mark_audited(corpus.folder)
-    return True
+    return None
 
 
 def harmed_recordings(corpus: Corpus, source: AudioFiles, mels: PairedMels | None) -> list[str]:

@@ -22,6 +22,7 @@ from vocoder_tpu.datasets.blocks import BLOCK_FRAMES, BlockFormat
 from vocoder_tpu.datasets.spans import Span, Split
 
 INDEX_FILE = "corpus.json"  # Written last: a corpus without it is unfinished.
+UNPACKED_FILE = "unpacked.txt"  # The same, in a folder of downloaded recordings.
 CHECKED_FILE = "checked.txt"  # Stands for its files as they were when last known whole.
 
 

@@ -16,9 +16,11 @@ from etils import epath
 
 from vocoder_tpu.base.errors import Explained, Refusal, Unavailable, require, tell
 from vocoder_tpu.base.progress import PROGRESS
+from vocoder_tpu.datasets.corpus import UNPACKED_FILE
 from vocoder_tpu.datasets.naming import dataset_name
 from vocoder_tpu.datasets.offline_tfds import tfds
 from vocoder_tpu.datasets.places import preparing
+from vocoder_tpu.datasets.usage import note_use
 from vocoder_tpu.storage.files import REQUESTS_AT_ONCE, is_remote, require_space, write_whole
 
 WAY_OUT = "Or fetch the audio yourself, and give its folder as --data."
@@ -26,7 +28,6 @@ WAY_OUT = "Or fetch the audio yourself, and give its folder as --data."
 BUILT_SIZE = 6
 UNPACKED_SIZE = 2.6  # LibriTTS's WAV files, and then the prepared corpus.
 PROGRAMS = {"vctk": "ffmpeg"}
-UNPACKED_FILE = "unpacked.txt"
 
 
 @contextlib.contextmanager
@@ -102,6 +103,8 @@ def unpack_archives(
                 unpack(Path(manager.download(url)), folders[url])
             write_whole(folders[url] / UNPACKED_FILE, f"{url}\n".encode())
             shutil.rmtree(downloads)
+    for url, folder in folders.items():
+        note_use(folder, url)
     return list(folders.values())
 
 

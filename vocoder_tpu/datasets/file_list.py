@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from etils import epath
 
@@ -98,10 +98,7 @@ class Finder:
         """Those recordings and the arrays of their stems, named from the folder that holds all."""
         paths = set({real(path): path for path in sorted(paths, reverse=True)}.values())
         folders = {os.path.dirname(path) for path in paths}
-        shared = itertools.takewhile(
-            lambda names: len(set(names)) == 1, zip(*(folder.split("/") for folder in folders))
-        )
-        root = "/".join(names[0] for names in shared)
+        root = common_folder(folders)
         stems = {os.path.splitext(path)[0] for path in paths}
         found = []
         for folder in folders:
@@ -129,6 +126,13 @@ def list_folder(folder: str) -> dict[str, str]:
     else:
         stamps = dict.fromkeys(os.listdir(folder) if os.path.isdir(folder) else [], "")
     return {name: stamp for name, stamp in stamps.items() if suffix_of(name) in SUFFIXES}
+
+
+def common_folder(folders: Iterable[str]) -> str:
+    """`os.path.commonpath` would lose a slash of gs://."""
+    levels = zip(*(folder.split("/") for folder in folders))
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
+    return "/".join(names[0] for names in shared)
 
 
 def joined(start: str, path: str) -> str:

@@ -1,6 +1,7 @@
 """Finding each recording's mel file, beside it or in a folder of mels."""
 
-from pathlib import PurePosixPath
+import os
+from collections.abc import Iterator
 from typing import TypeVar
 
 from vocoder_tpu.audio.mel import MelSpec
@@ -58,16 +59,29 @@ def mels_beside_audio(source: AudioFiles, bands: int) -> dict[str, FoundFile]:
 
 
 def match(recordings: list[FoundFile], mels: list[FoundFile]) -> dict[str, FoundFile]:
-    """For each recording, the mel of its stem at its own place, or else the only such mel."""
+    """For each recording, the mel at its own place, or else the only spare one of its stem."""
     # Of one mel in several forms, the first in order of name.
-    by_place = {PurePosixPath(file.name).with_suffix(""): file for file in reversed(mels)}
+    by_place = {os.path.splitext(file.name)[0]: file for file in reversed(mels)}
+    own = {r.name: next(filter(None, map(by_place.get, places_of(r))), None) for r in recordings}
+    taken = {file.name for file in own.values() if file}
     by_stem: dict[str, list[FoundFile]] = {}
-    for place, file in by_place.items():
-        by_stem.setdefault(place.name, []).append(file)
+    for file in by_place.values():
+        by_stem.setdefault(file.path.stem, []).append(file)
     pairs = {}
     for recording in recordings:
-        place = PurePosixPath(recording.name).with_suffix("")
-        candidates = [by_place[place]] if place in by_place else by_stem.get(place.name, [])
-        if len(candidates) == 1:
-            pairs[recording.name] = candidates[0]
+        namesakes = by_stem.get(recording.path.stem, [])
+        if file_at_place := own[recording.name]:
+            pairs[recording.name] = file_at_place
+        elif len(namesakes) == 1 and namesakes[0].name not in taken:
+            pairs[recording.name] = namesakes[0]
     return pairs
+
+
+def places_of(recording: FoundFile) -> Iterator[str]:
+    """Its name less the suffix, and then its stem under ever fewer of its path's folders.
+
+    A list of one speaker calls `anna/001.wav` just `001.wav`, and its mel may be `anna/001.npy`.
+    """
+    yield os.path.splitext(recording.name)[0]
+    names = os.path.splitext(os.fspath(recording.path))[0].split("/")
+    yield from ("/".join(names[start:]) for start in range(len(names) - 1))

@@ -102,9 +102,6 @@ class AudioFiles:
     def stamp(self) -> list[tuple[str, str]]:
         return [(file.name, file.stamp) for file in self.files]
 
-    def recordings(self) -> tuple[int, list[FoundFile]]:
-        return len(self.files), self.files
-
     def groups(self) -> list[list[FoundFile]]:
         groups: list[list[FoundFile]] = []
         size = 0

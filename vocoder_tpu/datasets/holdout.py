@@ -62,12 +62,14 @@ def split_by_hash(corpus: Corpus) -> Split:
     for clip in first_by_hash(corpus, range(len(frames)), count):
         if clip in cuts:
             continue  # It is a copy of one that is held out already.
-        copies = find_copies(corpus, clip)
+        # Version 1 did not look for copies, and its runs keep their batches.
+        copies = {} if corpus.form.exact else find_copies(corpus, clip)
         length = max(min(longest, share // (1 + len(copies))), 1)
         cuts[clip] = max(frames[clip] - length, 0)
         for copy, lag in copies.items():
             # A frame early, as a lag is seldom a whole number of them.
-            cuts[copy] = min(max(cuts[clip] + lag - 1, 0), frames[copy]) if cuts[clip] else 0
+            cut = max(cuts[clip] + lag - 1, 0) if cuts[clip] else 0
+            cuts[copy] = min(cut, cuts.get(copy, frames[copy]))
         held_out.append((clip, cuts[clip], frames[clip]))
     return Split(held_out, list(cuts.items()))
 

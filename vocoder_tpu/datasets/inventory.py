@@ -1,12 +1,13 @@
 """Listing prepared corpora, and deleting those that nothing uses."""
 
 import dataclasses
+import os
 import time
 
 from etils import epath
 
 from vocoder_tpu.base.errors import name_some, require
-from vocoder_tpu.datasets.corpus import INDEX_FILE
+from vocoder_tpu.datasets.corpus import INDEX_FILE, UNPACKED_FILE
 from vocoder_tpu.datasets.naming import DATASET_NAME
 from vocoder_tpu.datasets.places import data_folders
 from vocoder_tpu.datasets.usage import LEASE_SECONDS, Usage, read_usage
@@ -18,7 +19,7 @@ REPLACED, IDLE = "replaced by a newer one", "idle"
 
 
 @dataclasses.dataclass(frozen=True)
-class Holding:
+class CorpusFolder:
     folder: epath.Path
     size: int
     usage: Usage
@@ -31,35 +32,36 @@ class Holding:
         return self.state in (REPLACED, IDLE)
 
     def delete(self) -> None:
-        # The manifest goes first, so that a kill leaves nothing that looks whole.
+        # What marks it as finished goes first, so that a kill leaves nothing that looks whole.
         for name, _, _ in list_files(self.folder):
-            if name.endswith(f"/{INDEX_FILE}"):
+            if os.path.basename(name) in (INDEX_FILE, UNPACKED_FILE):
                 (self.folder / name).unlink(missing_ok=True)
         remove_folder(self.folder)
 
 
-def list_corpora(idle_days: float) -> list[Holding]:
+def list_corpora(idle_days: float) -> list[CorpusFolder]:
     """Those under TFDS_DATA_DIR, and this machine's own if that is a bucket."""
     roots = [absolute(root) for root in dict.fromkeys(map(str, data_folders()))]
     folders = [
         root / path.name
         for root in roots
         for path in (sorted(root.iterdir()) if root.exists() else [])
-        if DATASET_NAME.fullmatch(path.name)
+        # What a link leads to may be somebody else's.
+        if DATASET_NAME.fullmatch(path.name) and not os.path.islink(path)
     ]
-    found = list(map(describe, folders))
+    found = [each for each in map(describe, folders) if each.size]
     return [dataclasses.replace(each, state=state_of(each, found, idle_days)) for each in found]
 
 
-def describe(folder: epath.Path) -> Holding:
+def describe(folder: epath.Path) -> CorpusFolder:
     files, usage = list(list_files(folder)), read_usage(folder)
     finished = any(name.endswith(f"/{INDEX_FILE}") for name, _, _ in files)
     written = max((seconds for _, _, seconds in files), default=time.time())
     touched = usage.last_used if finished and usage.last_used else written
-    return Holding(folder, sum(size for _, size, _ in files), usage, finished, touched)
+    return CorpusFolder(folder, sum(size for _, size, _ in files), usage, finished, touched)
 
 
-def state_of(corpus: Holding, others: list[Holding], idle_days: float) -> str:
+def state_of(corpus: CorpusFolder, others: list[CorpusFolder], idle_days: float) -> str:
     now, usage = time.time(), corpus.usage
     if now < usage.trained_on_until:
         return TRAINING
@@ -75,7 +77,7 @@ def state_of(corpus: Holding, others: list[Holding], idle_days: float) -> str:
     return IDLE if now >= corpus.touched + idle_days * DAY else RECENT
 
 
-def named(corpora: list[Holding], names: list[str]) -> list[Holding]:
+def named(corpora: list[CorpusFolder], names: list[str]) -> list[CorpusFolder]:
     """By the folder's name or its whole path."""
     keys = {name.rstrip("/") for name in names}
     chosen = [each for each in corpora if keys & {each.folder.name, str(each.folder)}]
@@ -88,7 +90,7 @@ def named(corpora: list[Holding], names: list[str]) -> list[Holding]:
     return chosen
 
 
-def require_idle(corpora: list[Holding]) -> None:
+def require_idle(corpora: list[CorpusFolder]) -> None:
     busy = [each.folder for each in corpora if each.state in (TRAINING, PREPARING)]
     require(
         not busy,

@@ -22,7 +22,7 @@ from vocoder_tpu.storage.files import absolute
 
 __all__ = ["DataRequest", "corpus_identity", "data_folders", "prepare"]
 
-MOST_NAMED = 100
+MOST_SKIPPED_NAMED = 100
 
 
 def prepare(
@@ -33,11 +33,13 @@ def prepare(
     if folder := prepared_folder(request):
         corpus = open_named(folder, form)
         usage.note_use(folder.parent)
+        if corpus.has_given_mels:
+            tell(f"{folder} was prepared with an acoustic model's mels, not those of the audio.")
     else:
         inputs = open_inputs(request, spec)
         corpus = find_or_build(inputs, request, form, writer)
         label = ", ".join(each.source.label for each in inputs)
-        series = digest([label, settings_of(request, form)])
+        series = series_of(inputs, request, form)
         # A host's own copy of a corpus keeps the one in the bucket in use too.
         for root in {*map(str, data_folders())}:
             usage.note_use(absolute(root) / corpus.folder.parent.name, label, series)
@@ -84,6 +86,13 @@ def settings_of(request: DataRequest, form: BlockFormat) -> list[object]:
     return [store.FORMAT_VERSION, mel_key(form.spec), form.f0, form.exact, request.peak, *mels]
 
 
+def series_of(inputs: list[Input], request: DataRequest, form: BlockFormat) -> str:
+    """The same only if a corpus differs in its files alone, and so replaces the one before."""
+    sources = [(each.prefix, each.source.label, bool(each.mel_files)) for each in inputs]
+    mels = str(absolute(request.mels)) if request.mels and request.mels != NO_MELS else None
+    return digest([sources, mels, settings_of(request, form)])
+
+
 def prepared_folder(request: DataRequest) -> epath.Path | None:
     """If DATA names a prepared corpus itself, so that its recordings need not even be listed."""
     for data in request.train_sources + request.valid_sources:
@@ -119,9 +128,9 @@ def open_named(folder: epath.Path, form: BlockFormat) -> Corpus:
 
 def summarize(label: str, corpus: Corpus) -> None:
     skipped, spec = list(corpus.skipped.items()), corpus.spec
-    for name, cause in skipped[:MOST_NAMED]:
+    for name, cause in skipped[:MOST_SKIPPED_NAMED]:
         tell(f"Skipped {name}: {cause}.")
-    if len(skipped) > MOST_NAMED:
+    if len(skipped) > MOST_SKIPPED_NAMED:
         tell(f"{corpus.folder / INDEX_FILE} names the rest that were skipped.")
     minutes = corpus.frames.sum() * spec.hop_length / spec.sample_rate / 60
     valid = f" ({corpus.valid_clips} of them --valid)" if corpus.valid_clips else ""

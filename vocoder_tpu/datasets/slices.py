@@ -59,7 +59,7 @@ class Slices:
 
     def batch(self, step: int, rows: Sequence[int]) -> Batch:
         """Reads only those rows of the global batch."""
-        if 0 in rows:
+        if 0 in rows or not self._stream:  # In a bucket, one host's lease serves them all.
             self._lease.renew()
         indexes, shares, lying_in = (each[list(rows)] for each in self._draw(step))
         fetched = self._fetch(step, rows, lying_in.tolist())

@@ -1,6 +1,6 @@
 """What preparing asks of audio files, or of a TFDS dataset."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -37,9 +37,6 @@ class Source(Protocol):
 
     def stamp(self) -> Any:
         """Cheap to get, and different whenever the recordings may be."""
-
-    def recordings(self) -> tuple[int, Iterable[Recording]]:
-        """How many there are, and each in a fixed order."""
 
     def groups(self) -> Sequence[Group]:
         """All the recordings. One stamp always gives the same groups, in the same order."""

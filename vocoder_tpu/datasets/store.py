@@ -154,7 +154,10 @@ class StoredCorpus(Corpus):
             try:
                 stop = min(blocks.stop, end)
                 examples += self.layout.read_examples(part, block - first, stop - first)
-            except (FileNotFoundError, ValueError) as error:
+            except FileNotFoundError as error:
+                raise self.damage(error) from None
+            except ValueError as error:
+                # Its size and time may not show the damage, so the part is marked as unfinished.
                 with contextlib.suppress(OSError, BucketFailure):
                     self.layout.index_file(part).unlink()
                 raise self.damage(error) from None

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import importlib
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -17,7 +16,7 @@ from vocoder_tpu.base.errors import Refusal, require
 from vocoder_tpu.datasets.downloads import build_with_tfds, libritts_urls, unpack_archives
 from vocoder_tpu.datasets.folder import AudioFolder
 from vocoder_tpu.datasets.offline_tfds import tfds
-from vocoder_tpu.datasets.source import TFDS_PREFIX, Group, Recording
+from vocoder_tpu.datasets.source import TFDS_PREFIX, Group
 from vocoder_tpu.storage.files import absolute, local_folder
 
 ONLY_TRAIN = ("ljspeech", "vctk")  # TFDS knows a dataset's splits only once it is built.
@@ -106,10 +105,6 @@ class TfdsSpeech:
         # A published version never changes, but a user's own dataset may have been made again.
         own = isinstance(self._builder, tfds.core.read_only_builder.ReadOnlyBuilder)
         return self._builder.info.full_name, own and self._builder.info.as_json
-
-    def recordings(self) -> tuple[int, Iterable[Recording]]:
-        groups = self.groups()
-        return sum(map(len, groups)), itertools.chain.from_iterable(groups)
 
     def groups(self) -> Sequence[Group]:
         return self._unpacked_groups() if self.from_archives else self._shards()

@@ -3,13 +3,12 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 from etils import epath
 
 from vocoder_tpu.base.errors import tell
-from vocoder_tpu.datasets.audit import has_all_its_audio, is_audited, mark_audited
+from vocoder_tpu.datasets.audit import find_flaw, is_audited, mark_audited
 from vocoder_tpu.datasets.blocks import BlockFormat
 from vocoder_tpu.datasets.corpus import CHECKED_FILE, INDEX_FILE, Corpus, Index, digest
 from vocoder_tpu.datasets.inputs import Input
@@ -53,22 +52,25 @@ def find(given: Input, request: DataRequest, form: BlockFormat) -> Corpus | None
     """On a local disk, where one in a bucket is first copied. None unless it is fit to use."""
     stored, folder = (each / place_of(given, request, form) for each in data_folders())
     folder = epath.Path(folder)
-
-    def if_usable() -> Corpus | None:
-        corpus = if_whole(folder, lambda: Version1Corpus(folder, form))
-        paired = lambda: given.paired_mels(request, form.spec)  # noqa: E731
-        return corpus if corpus and has_all_its_audio(corpus, given.source, paired) else None
-
-    if not ((folder / INDEX_FILE).exists() or (stored / INDEX_FILE).exists()):
+    is_in_bucket = os.fspath(stored) != os.fspath(folder) and (stored / INDEX_FILE).exists()
+    if not (is_in_bucket or (folder / INDEX_FILE).exists()):
         return None
     with preparing(folder.parent.name):
-        corpus = if_usable()
-        if os.fspath(stored) != os.fspath(folder) and (stored / INDEX_FILE).exists():
-            if not corpus:
-                copy_corpus(stored, Path(folder))
-                corpus = if_usable()
-            if corpus and not is_audited(stored):
-                mark_audited(stored)
+        corpus = if_whole(folder, form)
+        if is_in_bucket and not corpus:
+            copy_corpus(stored, Path(folder))
+            corpus = if_whole(folder, form)
+        flaw = corpus and find_flaw(corpus, given, request)
+        if is_in_bucket and is_audited(folder):
+            mark_audited(stored)
+    if flaw and request.version != 1:
+        tell(f"{flaw}, so it is prepared again.")
+        return None
+    if flaw:
+        tell(
+            f"{flaw}. This run keeps the batches that it began with. To leave them, start another "
+            "--workdir with --init_from."
+        )
     return corpus
 
 
@@ -81,7 +83,7 @@ def copy_corpus(origin: epath.Path, destination: Path) -> None:
         download(origin / name, destination / name)
 
 
-def if_whole(folder: epath.Path, open_corpus: Callable[[], Corpus]) -> Corpus | None:
+def if_whole(folder: epath.Path, form: BlockFormat) -> Corpus | None:
     """Reads all of a corpus, unless its files are as they were when that was last done."""
     if not (folder / INDEX_FILE).exists():
         return None
@@ -89,7 +91,7 @@ def if_whole(folder: epath.Path, open_corpus: Callable[[], Corpus]) -> Corpus | 
     files = sorted([*Path(folder).glob("*.array_record-*"), *Path(folder).glob("*.json")])
     stamps = "".join(f"{f.name} {f.stat().st_size} {f.stat().st_mtime_ns}\n" for f in files)
     try:
-        corpus = open_corpus()
+        corpus = Version1Corpus(folder, form)
         if not (checked.exists() and checked.read_bytes() == stamps.encode()):
             for block in range(corpus.first_blocks[-1]):
                 corpus.examples(range(block, block + 1))

@@ -2,7 +2,6 @@
 
 import collections
 import io
-import itertools
 import os
 from collections.abc import Sequence
 
@@ -14,13 +13,12 @@ from vocoder_tpu.audio.mel import MelSpec, log_mel_in_pieces
 from vocoder_tpu.audio.samples import UnusableAudio
 from vocoder_tpu.base.errors import name_some, require, tell
 from vocoder_tpu.base.parallel import map_ahead
-from vocoder_tpu.datasets.file_list import open_files, real
+from vocoder_tpu.datasets.file_list import common_folder, open_files, real
 from vocoder_tpu.datasets.folder import FoundFile
 from vocoder_tpu.datasets.request import require_peak
 from vocoder_tpu.datasets.waveform import analyzing_in_threads, read_waveform
 from vocoder_tpu.storage.files import write_whole
-
-MAX_NAME_BYTES = 255
+from vocoder_tpu.storage.output_names import distinct_names
 
 
 def write_mels(
@@ -54,24 +52,10 @@ def name_mels(files: list[FoundFile]) -> list[str]:
     """STEM.npy. Recordings that share a stem keep their folders, which is how --mels pairs them."""
     # Compared without case, as some disks do.
     stems = collections.Counter(file.path.stem.casefold() for file in files)
-    places = [
-        os.path.splitext(file.name)[0] if stems[file.path.stem.casefold()] > 1 else file.path.stem
-        for file in files
-    ]
-    wanted, taken, names = {fitted(place).casefold() for place in places}, set(), []
-    for file, place in zip(files, places):
-        name, numbers = fitted(place), itertools.count(2)
-        if name.casefold() in taken:
-            while name.casefold() in wanted or name.casefold() in taken:
-                name = fitted(place, f"-{next(numbers)}")
-            tell(f"{file.path} shares its stem with another input, so it becomes {name}.")
-        taken.add(name.casefold())
-        names.append(name)
-    return names
+    root = common_folder(os.path.dirname(file.path) for file in files)
 
+    def place(path: epath.Path) -> str:
+        within = os.path.splitext(path)[0].removeprefix(root).lstrip("/").replace("://", "/")
+        return within if stems[path.stem.casefold()] > 1 else path.stem
 
-def fitted(place: str, number: str = "") -> str:
-    """With the stem cut if the name would be too long for a disk."""
-    while len(os.fsencode(os.path.basename(name := f"{place}{number}.npy"))) > MAX_NAME_BYTES:
-        place = place[:-1]
-    return name
+    return distinct_names([(file.path, place(file.path)) for file in files], ".npy")
