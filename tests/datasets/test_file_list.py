@@ -31,6 +31,8 @@ ROWS = {
     "titles": ("sep=,\nMy voice\npath,text", '"wavs/{stem}.wav",a|b'),
     "a word like a header's": ("", "{stem}|file"),
     "quoted": ("text,path", '"Hello, world.","wavs/{stem}.wav"'),
+    "a second path": ("", "wavs/{stem}.wav|Hello.|wavs/unlisted.wav"),
+    "a header's choice": ("reference|path", "wavs/unlisted.wav|wavs/{stem}.wav"),
     "wav.scp": ("# A comment", "utterance_1 {root}/wavs/{stem}.wav"),
     "NeMo": ("", json.dumps({"audio_filepath": "wavs/{stem}.wav", "offset": 0, "text": "a|b"})),
 }
@@ -76,6 +78,7 @@ def test_paths_start_from_above_the_list_or_from_the_working_folder(voice, monke
     ("content", "message"),
     [
         (b"unlisted|a\n\ngone|b\nwavs/lost.wav", r"line 3 \(gone\), line 4 \(wavs/lost\.wav\)"),
+        (b'"wavs/lost.wav","wavs/unlisted.wav"', r"line 1 \(wavs/lost\.wav\)"),
         (b"a sox wavs/unlisted.wav -t wav - |", "line 1 is a command"),
         (b'{"audio_filepath": "wavs/unlisted.wav", "offset": 2.5}', "line 1 has an offset"),
         (b'\n{"text": "a"}', "line 2 names no recording"),

@@ -11,7 +11,7 @@ from etils import epath
 
 from vocoder_tpu.audio.files import local_audio, stream_audio
 from vocoder_tpu.audio.mel_files import MEL_SUFFIXES
-from vocoder_tpu.base.errors import require
+from vocoder_tpu.base.errors import Refusal, require
 from vocoder_tpu.storage.files import PathLike, absolute, is_remote, list_bucket, local_copy
 
 AUDIO_SUFFIXES = {
@@ -78,7 +78,10 @@ def list_disk(root: epath.Path) -> Iterator[tuple[str, str]]:
         return len(seen) > count
 
     def refuse(error: OSError) -> None:
-        require(False, f"{error.filename} cannot be listed ({error.strerror}).")
+        raise Refusal(
+            f"{error.filename} cannot be listed ({error.strerror}). Make it readable, or give a "
+            "folder or a list of paths that leaves it out."
+        )
 
     for parent, folders, files in os.walk(root, onerror=refuse, followlinks=True):
         folders[:] = [f for f in sorted(folders) if f[0] != "." and is_new(f"{parent}/{f}")]

@@ -62,10 +62,16 @@ def fields_of(line: str, separators: str) -> list[str]:
 def readings(line: str, column: int = 0, separators: str = SEPARATORS) -> list[str]:
     """A path may hold a comma or a space, so only the disk can tell where it ends."""
     fields = fields_of(line, separators)
-    whole = [*re.findall('"([^"]+)"', line), line]
-    after_id = line.split(maxsplit=1)[1:]
-    paths = [text for text in [*fields, *whole, *after_id] if is_audio(text)]
-    return list(dict.fromkeys(paths)) or fields[column:][:1] or fields[:1]
+    own = fields[column:][:1]
+    # Any other path in the row, such as a speaker's reference clip, must never stand in for it.
+    path = next(filter(is_audio, [*own, *fields]), "")
+    quoted, after_id = re.findall('"([^"]+)"', line), line.split(maxsplit=1)[1:]
+    paths = [
+        text
+        for text in filter(is_audio, [path, *quoted, line, *after_id])
+        if text.endswith(path) or path.endswith(text)
+    ]
+    return list(dict.fromkeys(paths)) or own or fields[:1]
 
 
 def path_in_json(line: str, place: str) -> str:
