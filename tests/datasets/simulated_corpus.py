@@ -9,6 +9,7 @@ from vocoder_tpu.datasets import store
 from vocoder_tpu.datasets.batch import Batch
 from vocoder_tpu.datasets.blocks import BLOCK_FRAMES, BlockFormat
 from vocoder_tpu.datasets.folder import GROUP_FILES
+from vocoder_tpu.datasets.layout import Layout
 from vocoder_tpu.datasets.naming import mel_key
 from vocoder_tpu.storage.files import absolute
 
@@ -34,7 +35,7 @@ def simulate_shards(server, hours):
     record = form.serialize(Batch(np.full((BLOCK_FRAMES, 80), -5), rng.random(BLOCK_FRAMES * 256)))
     parts = int(hours * 3600 / 6.5 / GROUP_FILES) + 1
     frames = rng.integers(172, 948, (parts, GROUP_FILES))
-    layout = store.Layout(absolute(FOLDER), NAME, parts, form)
+    layout = Layout(absolute(FOLDER), NAME, parts, form)
     for part, blocks in enumerate(np.ceil(frames / BLOCK_FRAMES).sum(axis=1)):
         server.put(layout.shard(part).removeprefix("gs://bucket/"), Repeated(record, int(blocks)))
         server.put(f"tfds/{NAME}/2.0.0/{layout.index_file(part).name}", b"")  # Never read.

@@ -8,7 +8,7 @@ from vocoder_tpu.audio.mel import MelSpec, log_mel
 from vocoder_tpu.audio.mel_formats import named_format
 from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.datasets.prepare import DataRequest, prepare
-from vocoder_tpu.datasets.store import Span
+from vocoder_tpu.datasets.spans import Span
 
 SPEC, CENTERED = MelSpec(), MelSpec(centered=True)
 

@@ -10,10 +10,11 @@ import pytest
 from tests.speech import RATE, SAMPLE, sample, write
 from vocoder_tpu.audio.mel import MelSpec, log_mel
 from vocoder_tpu.base.errors import Refusal
-from vocoder_tpu.datasets import naming, parts, store
+from vocoder_tpu.datasets import naming, parts
 from vocoder_tpu.datasets.corpus import INDEX_FILE
 from vocoder_tpu.datasets.offline_tfds import tfds
 from vocoder_tpu.datasets.prepare import DataRequest, corpus_identity, prepare
+from vocoder_tpu.datasets.spans import Span
 
 SPEC = MelSpec()
 MEL_STEP = 2**-11  # Between the values that a mel is stored as.
@@ -24,7 +25,7 @@ def prepared(folder, spec=SPEC, f0=False):
 
 
 def whole(corpus, clip=0):
-    return corpus.read_span(store.Span(clip, 0, corpus.index.frames[clip]))
+    return corpus.read_span(Span(clip, 0, corpus.index.frames[clip]))
 
 
 def test_every_recording_is_found_once_and_nothing_else(tmp_path):

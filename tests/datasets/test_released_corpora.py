@@ -21,7 +21,7 @@ from vocoder_tpu.datasets.folder import AudioFolder
 from vocoder_tpu.datasets.holdout import split_corpus
 from vocoder_tpu.datasets.prepare import DataRequest, corpus_identity, prepare
 from vocoder_tpu.datasets.slices import Slices
-from vocoder_tpu.datasets.store import Span
+from vocoder_tpu.datasets.spans import Span
 
 SPEC = MelSpec(8000, 128, 128, 40, 12, 0.0, 4000.0)
 

@@ -18,7 +18,7 @@ from vocoder_tpu.base.errors import Refusal, Unavailable
 from vocoder_tpu.datasets import inventory, offline_tfds, quiet_tensorflow  # noqa: F401
 from vocoder_tpu.datasets.offline_tfds import tfds
 from vocoder_tpu.datasets.prepare import DataRequest, prepare
-from vocoder_tpu.datasets.store import Span
+from vocoder_tpu.datasets.spans import Span
 
 
 def clips_of(data):

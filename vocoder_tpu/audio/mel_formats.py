@@ -106,12 +106,12 @@ def regroup(level: np.ndarray, source: MelSpec, target: MelSpec) -> np.ndarray:
     theirs, ours = (mel_filters(s) / mel_filters(s).sum(0).clip(1e-12) for s in (source, target))
     peaks = band_corners(source)[1:-1]
     bin_hz = np.fft.rfftfreq(source.fft_size, 1 / source.sample_rate)
-    spread = np.stack([np.interp(bin_hz, peaks, row) for row in np.eye(source.bands)], dtype="f")
+    to_bins = np.stack([np.interp(bin_hz, peaks, row) for row in np.eye(source.bands)], dtype="f")
     pieces = []
     for piece in np.array_split(level, len(level) // 1024 + 1):
         # Interpolating alone would blur the harmonics, so it is corrected to give the bands back.
         guess = piece
         for _ in range(4):
-            guess = guess + piece - np.log((np.exp(guess @ spread) @ theirs).clip(1e-20))
-        pieces.append(np.log((np.exp(guess @ spread) @ ours).clip(1e-20)))
+            guess = guess + piece - np.log((np.exp(guess @ to_bins) @ theirs).clip(1e-20))
+        pieces.append(np.log((np.exp(guess @ to_bins) @ ours).clip(1e-20)))
     return np.concatenate(pieces)

@@ -63,11 +63,9 @@ class Analysis:
     def decode(self, recording: Recording) -> Decoded:
         name, spec = recording.name, self.form.spec
         try:
-            with recording.at_hand() as local:
-                samples, digest = (
-                    read_waveform(local, spec, self.peak, self.scratch),
-                    local.digest(),
-                )
+            with recording.downloaded() as local:
+                samples = read_waveform(local, spec, self.peak, self.scratch)
+                digest = local.digest()
         except UnusableAudio as cause:
             return Decoded(Entry(name, unusable=str(cause)))
         if self.mels is None:

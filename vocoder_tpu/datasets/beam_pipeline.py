@@ -35,27 +35,27 @@ class BeamWriter:
 
     def __call__(self, works: Sequence[Work], _: Path) -> None:
         """Each part's work goes by a file: millions of names would overflow a job's graph."""
-        orders = works[0].layout.folder.parent / f"beam-{uuid.uuid4().hex}"
+        folder = works[0].layout.folder.parent / f"beam-{uuid.uuid4().hex}"
         try:
             paths = []
             for work in works:
                 for part in work.groups:
-                    paths.append(f"{orders}/{part}")
+                    paths.append(f"{folder}/{part}")
                     write_whole(paths[-1], pickle.dumps(one_part(work, part)))
             tell(f"Preparing {len(paths)} parts with Beam.")
             self._run(paths)
-            for name, _size, _time in sorted(list_files(orders)):
+            for name, _size, _time in sorted(list_files(folder)):
                 if name.endswith(REFUSED):
-                    raise Refusal((orders / name).read_bytes().decode(errors="surrogateescape"))
+                    raise Refusal((folder / name).read_bytes().decode(errors="surrogateescape"))
         finally:
-            remove_folder(orders)
+            remove_folder(folder)
 
-    def _run(self, orders: list[str]) -> None:
+    def _run(self, work_files: list[str]) -> None:
         beam = self._beam
         try:
             flags = [f"--runner={LOCAL_RUNNER}", *self._flags]  # The last one counts.
             with beam.Pipeline(argv=flags) as pipeline:
-                _ = pipeline | beam.Create(orders) | beam.Reshuffle() | beam.Map(carry_out)
+                _ = pipeline | beam.Create(work_files) | beam.Reshuffle() | beam.Map(write_part)
         except Exception as error:  # Each runner fails in ways of its own.
             cause = (str(error).strip().splitlines() or [type(error).__name__])[-1][:500]
             raise Unavailable(
@@ -72,21 +72,21 @@ def one_part(work: Work, part: int) -> Work:
     return dataclasses.replace(work, groups={part: group}, mels=mels)
 
 
-def carry_out(order: str) -> None:
+def write_part(work_file: str) -> None:
     """On a worker. It may run twice, and then writes the same files."""
-    work: Work = pickle.loads(absolute(order).read_bytes())
+    work: Work = pickle.loads(absolute(work_file).read_bytes())
     (group,) = work.groups.values()
     if isinstance(group, list):
-        require_in_reach(group[0])
+        require_reachable(group[0])
     try:
         write_parts([work], Path(tempfile.gettempdir()), quiet=True)
     except Unavailable:
         raise
     except Refusal as refusal:  # Retrying would not help, and a runner would bury the message.
-        write_whole(order + REFUSED, str(refusal).encode(errors="surrogateescape"))
+        write_whole(work_file + REFUSED, str(refusal).encode(errors="surrogateescape"))
 
 
-def require_in_reach(file: FoundFile) -> None:
+def require_reachable(file: FoundFile) -> None:
     """Otherwise every recording would be skipped, as one that cannot be opened."""
     if not (is_remote(file.path) or file.path.parent.exists()):
         raise Unavailable(f"a worker has no folder {file.path.parent}")

@@ -13,12 +13,13 @@ from vocoder_tpu.datasets.blocks import BlockFormat
 from vocoder_tpu.datasets.corpus import INDEX_FILE, Index
 from vocoder_tpu.datasets.holdout import choose_split
 from vocoder_tpu.datasets.inputs import Input
+from vocoder_tpu.datasets.layout import FORMAT_VERSION, Layout
 from vocoder_tpu.datasets.naming import mel_key
 from vocoder_tpu.datasets.paired_mels import PairedMels
 from vocoder_tpu.datasets.parts import PartWriter, Work
 from vocoder_tpu.datasets.places import data_folders
 from vocoder_tpu.datasets.request import DataRequest
-from vocoder_tpu.datasets.store import Layout, Manifest, StoredCorpus
+from vocoder_tpu.datasets.store import Manifest, StoredCorpus
 from vocoder_tpu.storage.files import remove_folder
 
 
@@ -66,7 +67,7 @@ class Build:
         if valid_parts:
             require_audio(indexes[first_valid:], request.valid_sources, "--valid")
         index = Index.joined(indexes)
-        version = None if self.form.exact else store.FORMAT_VERSION
+        version = None if self.form.exact else FORMAT_VERSION
         settings = {"format": version, "peak": request.peak}
         manifest = Manifest(
             shard_name=layout.name,

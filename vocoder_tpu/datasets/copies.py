@@ -14,7 +14,7 @@ MAX_LAG_SECONDS = 0.25  # Lossy encoders add less than this at the two ends.
 MAX_COMPARED = 64
 COMPARED_FRAMES = 128
 # One speaker's two readings of a sentence stay far below this correlation.
-MIN_LIKENESS = 0.9
+MIN_CORRELATION = 0.9
 
 
 def find_copies(corpus: Corpus, clip: int) -> dict[int, int]:
@@ -26,7 +26,7 @@ def find_copies(corpus: Corpus, clip: int) -> dict[int, int]:
     copies = {other: 0 for other in candidates if index.digests[other] == index.digests[clip]}
     stem, suffix = os.path.splitext(os.path.basename(index.names[clip]))
 
-    def unlikeliness(other: int) -> tuple[bool, bool, int]:
+    def likeliest_first(other: int) -> tuple[bool, bool, int]:
         their_stem, their_suffix = os.path.splitext(os.path.basename(index.names[other]))
         return stem not in their_stem, their_suffix == suffix, gaps[other]
 
@@ -43,13 +43,13 @@ def find_copies(corpus: Corpus, clip: int) -> dict[int, int]:
         return copies  # It is too short to tell by its sound.
     start = (index.frames[clip] - frames) // 2
     ours = read(clip, start, frames)
-    others = heapq.nsmallest(MAX_COMPARED, set(candidates) - set(copies), key=unlikeliness)
+    others = heapq.nsmallest(MAX_COMPARED, set(candidates) - set(copies), key=likeliest_first)
     with ThreadPoolExecutor(REQUESTS_AT_ONCE if is_remote(corpus.folder) else 1) as pool:
         theirs = list(pool.map(lambda n: read(n, start - max_lag, frames + 2 * max_lag), others))
     for other, longer in zip(others, theirs):
-        likeness = correlations(ours, longer)
-        if likeness.max() > MIN_LIKENESS:
-            copies[other] = int(likeness.argmax()) - max_lag
+        by_lag = correlations(ours, longer)
+        if by_lag.max() > MIN_CORRELATION:
+            copies[other] = int(by_lag.argmax()) - max_lag
     return copies
 
 

@@ -42,7 +42,7 @@ class FoundFile:
     stamp: str  # Its size, and then what changes whenever the file does.
 
     @contextlib.contextmanager
-    def at_hand(self) -> Iterator["FoundFile"]:
+    def downloaded(self) -> Iterator["FoundFile"]:
         with local_audio(self.path) as local:
             yield dataclasses.replace(self, path=epath.Path(local))
 

@@ -8,19 +8,9 @@ from vocoder_tpu.audio.mel import MelSpec, log_mel
 from vocoder_tpu.audio.samples import UnusableAudio
 from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.datasets.folder import FoundFile
+from vocoder_tpu.datasets.mel_comparison import COMPARED_FRAMES, read_start
 
-COMPARED_FRAMES = 1000
 MAX_ERROR = 0.5  # As a share of a mel's own spread. An acoustic model's is about 0.3.
-
-
-def read_start(recording: FoundFile, spec: MelSpec) -> tuple[np.ndarray, int]:
-    """A little more than the compared frames' audio, and the length of the whole."""
-    blocks, length = [], 0
-    for block in recording.decode(spec.sample_rate):
-        if length < (COMPARED_FRAMES + 16) * spec.hop_length:
-            blocks.append(block)
-        length += len(block)
-    return np.concatenate(blocks), length
 
 
 def advice_on_kind(pairs: list[tuple[FoundFile, np.ndarray]], given: GivenMels) -> str:

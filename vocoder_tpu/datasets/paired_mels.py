@@ -6,26 +6,31 @@ import itertools
 import numpy as np
 
 from vocoder_tpu.audio.given_mels import GivenMels
-from vocoder_tpu.audio.mel import MelSpec, log_mel
+from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.audio.mel_files import open_mel, square_layout
 from vocoder_tpu.audio.samples import UnusableAudio
-from vocoder_tpu.audio.slicing import padded_slice
 from vocoder_tpu.base.errors import Refusal, name_some, require
 from vocoder_tpu.base.parallel import map_ahead
 from vocoder_tpu.datasets.finding_mels import sample_of
 from vocoder_tpu.datasets.folder import FoundFile
-from vocoder_tpu.datasets.paired_kind import COMPARED_FRAMES, advice_on_kind, read_start
+from vocoder_tpu.datasets.mel_comparison import (
+    COMPARED_FRAMES,
+    band_shift,
+    distances_by_lag,
+    level_gap,
+    log_magnitudes,
+    log_spread,
+    read_start,
+)
+from vocoder_tpu.datasets.paired_kind import advice_on_kind
 
-MAX_LAG = 8  # In half frames. At more than this, the mels no longer look alike at all.
-MIN_LIKENESS = 0.5
-CLEARLY_BETTER = 0.85  # As a ratio of unlikeness.
+MIN_CORRELATION = 0.5
+CLEARLY_BETTER = 0.85  # As a ratio of two lags' distances.
 MAX_LOG_SPREAD = 0.35  # Room for blur.
 # In nepers: 0.5 dB is an acoustic model's own error, and 26 dB is more than normalizing explains.
 LEAST_GAIN, MAX_GAIN = 0.06, 3.0
-OTHER_LENGTH, OTHER_KIND = (
-    "are not as long as their audio",
-    "are of another kind than their audio's",
-)
+OTHER_LENGTH = "are not as long as their audio"
+OTHER_KIND = "are of another kind than their audio's"
 MISALIGNED = "do not line up with their audio"
 
 
@@ -85,64 +90,14 @@ class PairedMels:
         mel = self.read(name, 0, COMPARED_FRAMES)
         given, own = log_magnitudes(mel, audio, spec, self.delay)
         gain = level_gap(given, own, spec)
-        if unlikeness := unlikeness_by_lag(mel, audio, spec):
-            far = min(value for lag, value in unlikeness.items() if abs(lag - self.lag) > 1)
-            if not unlikeness[self.lag] < min(1 - MIN_LIKENESS, far / CLEARLY_BETTER):
+        if distances := distances_by_lag(mel, audio, spec):
+            far = min(value for lag, value in distances.items() if abs(lag - self.lag) > 1)
+            if not distances[self.lag] < min(1 - MIN_CORRELATION, far / CLEARLY_BETTER):
                 return Fit(frames, fault=MISALIGNED)
             # With more room than the corpus as a whole gets, since one clip says less.
             if abs(gain) > MAX_GAIN or abs(log_spread(given, own)) > 1.7 * MAX_LOG_SPREAD:
                 return Fit(frames, fault=OTHER_KIND)
         return Fit(frames, gain if abs(gain) > LEAST_GAIN else 0.0)
-
-
-def unlikeness_by_lag(mel: np.ndarray, audio: np.ndarray, spec: MelSpec) -> dict[int, float]:
-    """1 - the correlation with the audio's own mel. Empty if that changes too little to tell."""
-    frames, half_hop = min(len(mel), COMPARED_FRAMES), spec.hop_length // 2
-    if frames < 2 * MAX_LAG:
-        return {}
-    fine_spec = dataclasses.replace(spec, hop_length=half_hop)
-    # Frame `2 * i + MAX_LAG` of `fine` is then centred where the model's frame `i` is.
-    start = -MAX_LAG * half_hop + (0 if spec.centered else half_hop // 2)
-    fine = log_mel(padded_slice(audio, start, (frames + MAX_LAG + 1) * spec.hop_length), fine_spec)
-    # An odd hop is a little more than two halves.
-    places = np.round(np.arange(frames) * spec.hop_length / half_hop).astype(int)[2:-2] + MAX_LAG
-    given, fine = spec.to_log_magnitude(mel[2 : frames - 2]), spec.to_log_magnitude(fine)
-    if fine[places].mean(axis=1).std() < 0.3:
-        return {}
-
-    def unit(values: np.ndarray) -> np.ndarray:
-        changes = values - values.mean(axis=0)
-        return changes / (np.linalg.norm(changes) + 1e-9)
-
-    lags, given = range(-MAX_LAG, MAX_LAG + 1), unit(given)
-    return {lag: 1 - float(np.vdot(given, unit(fine[places - lag]))) for lag in lags}
-
-
-def log_magnitudes(
-    mel: np.ndarray, audio: np.ndarray, spec: MelSpec, delay: int = 0
-) -> tuple[np.ndarray, np.ndarray]:
-    """Those of a given mel, and those of the same frames of the audio's own."""
-    own = log_mel(padded_slice(audio, -delay, len(mel) * spec.hop_length), spec)[: len(mel)]
-    return spec.to_log_magnitude(mel), spec.to_log_magnitude(own)
-
-
-def level_gap(given: np.ndarray, own: np.ndarray, spec: MelSpec) -> float:
-    """How much louder the audio is, away from the floor and from the frames that blur it."""
-    audible = np.minimum(given, own) > spec.to_log_magnitude(spec.band_floors) + 0.5
-    inner = audible & np.roll(audible, 2, axis=0) & np.roll(audible, -2, axis=0)
-    return float((own - given)[inner].mean()) if inner.any() else 0.0
-
-
-def log_spread(given: np.ndarray, own: np.ndarray) -> float:
-    return float(np.log(given.std() / own.std() + 1e-9))
-
-
-def band_shift(given: np.ndarray, own: np.ndarray) -> float:
-    """How many bands away a band's best match lies."""
-    # Less their loudness, so that the best match is the band at the same frequency.
-    shapes, bands = [x - x.mean(axis=1, keepdims=True) for x in (given, own)], own.shape[1]
-    likeness = np.nan_to_num(np.corrcoef(np.hstack(shapes), rowvar=False)[:bands, bands:])
-    return float(np.median(np.abs(likeness.argmax(axis=1) - np.arange(bands))))
 
 
 def require_every_mel(
@@ -196,11 +151,11 @@ def find_lag(paired: PairedMels, sample: list[FoundFile]) -> int:
             return None
         extra = paired.checked_length(recording.name) - spec.num_frames(samples)
         mel = paired.read(recording.name, 0, COMPARED_FRAMES)
-        if not (unlikeness := unlikeness_by_lag(mel, audio, spec)):
+        if not (distances := distances_by_lag(mel, audio, spec)):
             return recording.name, extra, {}, []
         given, own = log_magnitudes(mel, audio, spec)
         gaps = [level_gap(given, own, spec), log_spread(given, own), band_shift(given, own)]
-        return recording.name, extra, unlikeness, gaps
+        return recording.name, extra, distances, gaps
 
     probed = [found for found in map_ahead(probe, sample) if found]
     if not probed:

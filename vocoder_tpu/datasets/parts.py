@@ -10,9 +10,9 @@ import tqdm
 
 from vocoder_tpu.datasets.analysis import Analysis
 from vocoder_tpu.datasets.corpus import Entry, Index
+from vocoder_tpu.datasets.layout import Layout
 from vocoder_tpu.datasets.paired_mels import PairedMels
 from vocoder_tpu.datasets.source import Group
-from vocoder_tpu.datasets.store import Layout
 from vocoder_tpu.datasets.waveform import analyzing_in_threads
 from vocoder_tpu.storage.files import move_file
 

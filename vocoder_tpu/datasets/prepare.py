@@ -13,6 +13,7 @@ from vocoder_tpu.datasets.corpus import INDEX_FILE, Corpus, digest
 from vocoder_tpu.datasets.finding_mels import NO_MELS
 from vocoder_tpu.datasets.folder import AudioFiles
 from vocoder_tpu.datasets.inputs import Input, open_inputs
+from vocoder_tpu.datasets.layout import FORMAT_VERSION, TFDS_VERSION
 from vocoder_tpu.datasets.naming import DATASET_NAME, dataset_name, digest_of_files, mel_key
 from vocoder_tpu.datasets.parts import PartWriter, write_parts
 from vocoder_tpu.datasets.places import data_folders, preparing
@@ -58,7 +59,7 @@ def find_or_build(
     made_from = digest([[*map(fingerprint, inputs)], settings_of(request, form)])
     name, (data_dir, local_dir) = dataset_name(inputs[0].source.label, made_from), data_folders()
     # Version 1's batches come from all over a corpus, which only a disk can serve.
-    folder = (absolute(local_dir) if form.exact else data_dir) / name / store.TFDS_VERSION
+    folder = (absolute(local_dir) if form.exact else data_dir) / name / TFDS_VERSION
     manifest = store.read_manifest(folder)
     if manifest and store.is_checked(folder):
         return store.StoredCorpus(folder, manifest, form)
@@ -83,7 +84,7 @@ def fingerprint(given: Input) -> list[object]:
 
 def settings_of(request: DataRequest, form: BlockFormat) -> list[object]:
     mels = [request.mel_layout, request.mel_format, request.skip_missing_mels]
-    return [store.FORMAT_VERSION, mel_key(form.spec), form.f0, form.exact, request.peak, *mels]
+    return [FORMAT_VERSION, mel_key(form.spec), form.f0, form.exact, request.peak, *mels]
 
 
 def series_of(inputs: list[Input], request: DataRequest, form: BlockFormat) -> str:
@@ -97,8 +98,8 @@ def prepared_folder(request: DataRequest) -> epath.Path | None:
     """If DATA names a prepared corpus itself, so that its recordings need not even be listed."""
     for data in request.train_sources + request.valid_sources:
         path = absolute(data)
-        folder = path / store.TFDS_VERSION if DATASET_NAME.fullmatch(path.name) else path
-        if folder.name == store.TFDS_VERSION and (folder / INDEX_FILE).exists():
+        folder = path / TFDS_VERSION if DATASET_NAME.fullmatch(path.name) else path
+        if folder.name == TFDS_VERSION and (folder / INDEX_FILE).exists():
             plain = DataRequest(data, version=request.version)
             require(
                 request in (plain, dataclasses.replace(plain, mels=NO_MELS)),

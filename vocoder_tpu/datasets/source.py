@@ -13,7 +13,7 @@ class Recording(Protocol):
     @property
     def name(self) -> str: ...
 
-    def at_hand(self) -> AbstractContextManager["Recording"]:
+    def downloaded(self) -> AbstractContextManager["Recording"]:
         """The same recording, with no download left to do."""
 
     def decode(self, sample_rate: int) -> Iterator[np.ndarray]:

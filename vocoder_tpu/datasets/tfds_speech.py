@@ -28,7 +28,7 @@ class Utterance:
     samples: np.ndarray
     sample_rate: int
 
-    def at_hand(self) -> AbstractContextManager["Utterance"]:
+    def downloaded(self) -> AbstractContextManager["Utterance"]:
         return nullcontext(self)
 
     def decode(self, sample_rate: int) -> Iterator[np.ndarray]:
