@@ -4,7 +4,15 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from vocoder_tpu.configs.common import SAMPLE, TINY, TRUNK, gan_config, with_variant
+from vocoder_tpu.configs.common import (
+    CENTRED_MEL,
+    FAST_GAN,
+    TINY_GAN,
+    TRUNK,
+    gan_config,
+    short_gan_run,
+    with_variant,
+)
 
 MEL_22K = {"mel.sample_rate": 22_050, "mel.bands": 80, "mel.max_hz": 8000.0}  # HiFi-GAN's.
 MEL_44K = {"mel.sample_rate": 44_100, "mel.bands": 128, "mel.max_hz": 22_050.0}
@@ -42,44 +50,24 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "v1_22k": V1 | MEL_22K,
     "base_24k": BASE,
     "base_22k": BASE | MEL_22K,
-    # Narrow, with one block a stage. It ends before its critics start.
+    # Narrow, with one block a stage.
     "demo": BASE
     | MEL_22K
+    | FAST_GAN
+    | CENTRED_MEL
+    | short_gan_run(4_000, 4e-3)
     | {
-        "data": SAMPLE,
-        "num_steps": 4_000,
-        "critic_start_step": 4_000,
         "batch_size": 4,
-        "log_every": 100,
-        "eval_every": 2_000,
-        "checkpoint_every": 2_000,
         "model.width": 128,
         "model.upsample_rates": (8, 8, 4),
         "model.upsample_kernels": (16, 16, 8),
         "model.block_kernels": (7,),
         "model.block_dilations": ((1, 3, 9),),
         "model.block_depth": 1,
-        "model.mel_mean": -5.0,
-        "model.mel_std": 2.5,
-        "critics.width": 128,
-        "loss.mel": 0.0,
-        "loss.spectral": 45.0,
-        "augmentation.max_speed": 1.25,
-        "augmentation.max_gain_db": 6.0,
-        "optimizer.method": "muon",
-        "optimizer.learning_rate": 4e-3,
-        "optimizer.b1": 0.9,
-        "optimizer.b2": 0.98,
         "optimizer.clip_norm": 45.0,
-        "optimizer.warmup_steps": 30,
-        "optimizer.decay_start": 2_000,
-        "optimizer.decay_every": 20,
-        "optimizer.decay_rate": 0.965,
-        "optimizer.min_learning_rate": 1e-4,
     },
-    "tiny": TINY
+    "tiny": TINY_GAN
     | {
-        "critic_start_step": 10,
         "segment_length": 1024,
         "model.width": 16,
         "model.upsample_rates": (16, 16),
@@ -121,4 +109,5 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
     config.optimizer.update(
         learning_rate=1e-4, b1=0.8, b2=0.99, weight_decay=0.01, clip_norm=500.0, decay_rate=0.9996
     )
+    config.finetune.loss.multiscale_mel = 0.0
     return with_variant(config, VARIANTS, variant)

@@ -26,6 +26,28 @@ TINY = {
     "finetune.num_steps": 20,
     "finetune.eval_every": 10,
 }
+# What won our trials at equal time. docs/quality.md has them.
+MUON = {"optimizer.method": "muon", "optimizer.b1": 0.9, "optimizer.b2": 0.99}
+FAST_GAN = MUON | {
+    "loss.mel": 0.0,
+    "loss.spectral": 45.0,
+    "loss.comb": 22.5,
+    "augmentation.max_speed": 1.25,
+    "augmentation.max_gain_db": 6.0,
+}
+CENTRED_MEL = {"model.mel_mean": -5.0, "model.mel_std": 2.5}
+# A full GAN recipe with those parts. It has not been run to its end.
+FAST_SCHEDULE = {
+    "num_steps": 400_000,
+    "critic_start_step": 30_000,
+    "critic_warmup_steps": 2_000,
+    "critic_rate_scale": 0.2,
+    "optimizer.learning_rate": 1e-3,
+    "optimizer.weight_decay": 0.01,
+    "optimizer.warmup_steps": 500,
+    "optimizer.decay_rate": 0.993,
+    "optimizer.average_decay": 0.999,
+}
 MEL_44K = {
     "mel.sample_rate": 44_100,
     "mel.fft_size": 2048,
@@ -35,6 +57,11 @@ MEL_44K = {
     "mel.max_hz": 22_050.0,
 }
 RESOLUTIONS_44K = ((2048, 240, 1200), (4096, 480, 2400), (1024, 100, 480))
+TINY_GAN = TINY | {
+    "critic_start_step": 10,
+    "finetune.critic_start_step": 10,
+    "finetune.critic_warmup_steps": 5,
+}
 # The upsampling stages and residual blocks that HiFi-GAN and HiFT share.
 TRUNK = {
     "width": 512,
@@ -42,6 +69,34 @@ TRUNK = {
     "block_dilations": ((1, 3, 5), (1, 3, 5), (1, 3, 5)),
     "block_depth": 2,
 }
+
+
+def short_run(steps: int, learning_rate: float) -> dict[str, Any]:
+    """A run of minutes. Its rate holds for the first half, and then falls twentyfold."""
+    return {
+        "data": SAMPLE,
+        "num_steps": steps,
+        "log_every": 100,
+        "eval_every": steps // 4,
+        "checkpoint_every": steps // 4,
+        "optimizer.learning_rate": learning_rate,
+        "optimizer.warmup_steps": 50,
+        "optimizer.decay_start": steps // 2,
+        "optimizer.decay_every": steps // 200,
+        "optimizer.decay_rate": 0.97,
+        "optimizer.min_learning_rate": 1e-4,
+        "finetune.num_steps": steps // 4,
+        "finetune.eval_every": steps // 16,
+    }
+
+
+def short_gan_run(steps: int, learning_rate: float) -> dict[str, Any]:
+    """It ends as its small critics would start. A larger `num_steps` goes on against them."""
+    return short_run(steps, learning_rate) | {
+        "critic_start_step": steps,
+        "critics.width": 128,
+        "finetune.critic_start_step": steps // 4,
+    }
 
 
 def base_config() -> ConfigDict:
@@ -72,6 +127,7 @@ def base_config() -> ConfigDict:
         "decay_start": 0,
         "min_learning_rate": 0.0,
         "average_decay": 0.0,  # Above 0, inference uses a moving average (EMA) of the weights.
+        "relative_steps": False,  # Each array moves in proportion to its own size.
     }
     # Not applied to an acoustic model's mels, which could not be made anew.
     config.augmentation = {
@@ -81,9 +137,10 @@ def base_config() -> ConfigDict:
     }
     # With --init_from, these replace the fields of the same name, unless the user sets those.
     config.finetune = {
-        "num_steps": 20_000,
+        "num_steps": 10_000,
         "eval_every": 1_000,
-        "optimizer": {"learning_rate": 2e-5, "warmup_steps": 100},
+        "checkpoint_minutes": 1.0,  # Only a saved step can be the best.
+        "optimizer": {"learning_rate": 1e-4, "warmup_steps": 100},
     }
     return with_replaceable_fields(config)
 
@@ -93,11 +150,28 @@ def gan_config() -> ConfigDict:
     config.critic_start_step = 0  # Before it, only the reconstruction losses train.
     # Steps in which the critics train before the adversarial losses apply to the generator.
     config.critic_warmup_steps = 0
-    config.finetune.critic_warmup_steps = 100
+    config.critic_rate_scale = 1.0  # Their learning rate, as a multiple of the generator's.
     config.teacher_forcing = False  # While training, a source follows the recording's pitch.
     # Every critic (discriminator) and every loss has its fields here, so any recipe can use it.
     config.critics = default_critic_fields() | {"periods": (2, 3, 5, 7, 11)}
     config.loss = dict.fromkeys(LOSSES.all(), 0.0) | {"adversarial": 1.0}
+    config.finetune.update(
+        # New critics know nothing at first, and must not wreck a good generator.
+        critic_start_step=1_000,
+        critic_warmup_steps=1_000,
+        critic_rate_scale=1.0,
+        # A trained generator's errors are as small as bfloat16's, which then swamp its gradient.
+        dtype="float32",
+        loss={"mel": 0.0, "spectral": 45.0, "comb": 22.5},
+    )
+    config.finetune.optimizer.update(
+        method="muon",
+        relative_steps=True,
+        learning_rate=2e-4,
+        b1=0.9,
+        warmup_steps=20,
+        average_decay=0.999,
+    )
     return with_replaceable_fields(config)
 
 

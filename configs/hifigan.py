@@ -4,7 +4,17 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from vocoder_tpu.configs.common import MEL_44K, SAMPLE, TINY, TRUNK, gan_config, with_variant
+from vocoder_tpu.configs.common import (
+    CENTRED_MEL,
+    FAST_GAN,
+    FAST_SCHEDULE,
+    MEL_44K,
+    TINY_GAN,
+    TRUNK,
+    gan_config,
+    short_gan_run,
+    with_variant,
+)
 
 DEFAULT_VARIANT = "v1"
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -24,30 +34,23 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "model.upsample_rates": (8, 8, 2, 2, 2),
         "model.upsample_kernels": (16, 16, 4, 4, 4),
     },
-    # V2, mostly on the mel loss, then against small critics.
-    "demo": {
-        "data": SAMPLE,
-        "num_steps": 2_000,
-        "critic_start_step": 1_900,
-        "batch_size": 4,
-        "segment_length": 4096,
-        "log_every": 50,
-        "eval_every": 500,
-        "checkpoint_every": 500,
-        "model.width": 128,
-        "model.mel_mean": -5.0,
-        "model.mel_std": 2.5,
-        "critics.width": 128,
-        "optimizer.learning_rate": 2e-3,
-        "optimizer.warmup_steps": 50,
-        "optimizer.decay_start": 1_000,
-        "optimizer.decay_every": 10,
-        "optimizer.decay_rate": 0.97,
-        "optimizer.min_learning_rate": 1e-4,
-    },
-    "tiny": TINY
+    "fast": FAST_GAN | FAST_SCHEDULE | CENTRED_MEL,
+    # Wide at its low rates and shallow, which a CPU runs best.
+    "demo": FAST_GAN
+    | CENTRED_MEL
+    | short_gan_run(3_600, 4e-3)
     | {
-        "critic_start_step": 10,
+        "batch_size": 4,
+        "model.width": 256,
+        "model.upsample_rates": (4, 4, 4, 4),
+        "model.upsample_kernels": (8, 8, 8, 8),
+        "model.block_kernels": (3,),
+        "model.block_dilations": ((1, 3, 9),),
+        "model.zero_padded": True,
+        "loss.comb": 15.0,
+    },
+    "tiny": TINY_GAN
+    | {
         "segment_length": 1024,
         "model.width": 16,
         "model.upsample_rates": (16, 16),
@@ -76,4 +79,5 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
     config.critics.update(last_period_stride=3, scales=3)
     config.loss.update(mel=45.0, feature_matching=2.0)
     config.optimizer.update(b1=0.8, b2=0.99, weight_decay=0.01, decay_rate=0.999)
+    config.finetune.segment_length = 24_576
     return with_variant(config, VARIANTS, variant)

@@ -5,12 +5,15 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from vocoder_tpu.configs.common import (
+    CENTRED_MEL,
+    FAST_GAN,
+    FAST_SCHEDULE,
     MEL_44K,
     RESOLUTIONS_44K,
-    SAMPLE,
-    TINY,
+    TINY_GAN,
     TRUNK,
     gan_config,
+    short_gan_run,
     with_variant,
 )
 
@@ -26,6 +29,7 @@ AT_22K = {
     "model.source_kernels": (7, 11),
     "model.interpolated_phase": False,
 }
+FAST = FAST_GAN | CENTRED_MEL | {"teacher_forcing": True, "model.f0_scale": 100.0}
 VARIANTS: dict[str, dict[str, Any]] = {
     "24k": {},
     "22k": AT_22K,
@@ -38,41 +42,30 @@ VARIANTS: dict[str, dict[str, Any]] = {
     },
     # CosyVoice 3's: a stream waits only 100 ms.
     "causal": {"model.kind": "causal_hift", "mel.max_hz": 12_000.0},
-    # Narrow and shallow, mostly on the mel and F0 losses, then against small critics.
+    "fast": FAST | FAST_SCHEDULE | {"model.source_scale": 10.0},
+    # Wide and shallow, at low rates: a longer inverse STFT does more of the upsampling.
     "demo": AT_22K
+    | FAST
+    | short_gan_run(4_800, 4e-3)
     | {
-        "data": SAMPLE,
-        "num_steps": 3_000,
-        "critic_start_step": 2_900,
         "batch_size": 4,
         "segment_length": 8192,
-        "log_every": 50,
-        "eval_every": 1_000,
-        "checkpoint_every": 1_000,
-        "model.width": 128,
-        "model.block_kernels": (3, 7),
-        "model.block_dilations": ((1, 3), (1, 3)),
-        "model.source_kernels": (7, 7),
+        "model.width": 256,
+        "model.upsample_rates": (4, 4),
+        "model.upsample_kernels": (8, 8),
+        "model.istft_size": 64,
+        "model.istft_hop": 16,
+        "model.block_kernels": (3,),
+        "model.block_dilations": ((1, 3),),
+        "model.source_kernels": (3, 3),
         "model.source_dilations": (1,),
-        "model.f0_width": 128,
-        "model.f0_scale": 100.0,
-        "model.mel_mean": -5.0,
-        "model.mel_std": 2.5,
-        "critics.width": 128,
-        "optimizer.learning_rate": 2e-3,
+        "model.source_scale": 3.0,
+        "model.f0_width": 64,
         "optimizer.clip_norm": 0.0,
-        "optimizer.b1": 0.8,
-        "optimizer.b2": 0.99,
-        "optimizer.warmup_steps": 50,
-        "optimizer.decay_start": 1_500,
-        "optimizer.decay_every": 15,
-        "optimizer.decay_rate": 0.97,
-        "optimizer.min_learning_rate": 1e-4,
     },
     "tiny": AT_22K
-    | TINY
+    | TINY_GAN
     | {
-        "critic_start_step": 10,
         "segment_length": 1024,
         "model.width": 16,
         "model.block_kernels": (3,),

@@ -7,9 +7,9 @@ from ml_collections import ConfigDict
 from vocoder_tpu.configs.common import (
     MEL_44K,
     RESOLUTIONS_44K,
-    SAMPLE,
-    TINY,
+    TINY_GAN,
     gan_config,
+    short_gan_run,
     with_variant,
 )
 
@@ -18,31 +18,16 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "22k": {},
     "24k": {"mel.sample_rate": 24_000, "mel.bands": 100, "mel.max_hz": 12_000.0},
     "44k": MEL_44K | {"segment_length": 32_768, "critics.resolutions": RESOLUTIONS_44K},
-    # Narrow and shallow. It ends before its critics start.
-    "demo": {
-        "data": SAMPLE,
-        "num_steps": 6_000,
-        "critic_start_step": 6_000,
+    "demo": short_gan_run(3_600, 4e-3)
+    | {
         "batch_size": 5,
         "segment_length": 12_288,
-        "log_every": 100,
-        "eval_every": 2_000,
-        "checkpoint_every": 2_000,
         "model.width": 128,
         "model.block_kernels": (3, 3, 3),
         "model.training_projections": 7,
-        "critics.width": 128,
-        "optimizer.method": "muon",
-        "optimizer.learning_rate": 4e-3,
-        "optimizer.warmup_steps": 30,
-        "optimizer.decay_start": 3_000,
-        "optimizer.decay_every": 30,
-        "optimizer.decay_rate": 0.965,
-        "optimizer.min_learning_rate": 1e-4,
     },
-    "tiny": TINY
+    "tiny": TINY_GAN
     | {
-        "critic_start_step": 10,
         "segment_length": 2048,
         "model.width": 16,
         "model.block_kernels": (3,),
@@ -51,6 +36,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "critics.periods": (3,),
         "critics.resolutions": ((128, 64, 128),),
         "critics.width": 16,
+        "optimizer.method": "adamw",  # It compiles sooner.
         "optimizer.warmup_steps": 0,
     },
 }
@@ -61,6 +47,7 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
     config.num_steps = 400_000
     config.critic_start_step = 100_000
     config.critic_warmup_steps = 2_000
+    config.critic_rate_scale = 0.2
     config.batch_size = 32
     config.segment_length = 16_384
     config.teacher_forcing = True
@@ -77,11 +64,13 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
     config.loss.update(spectral=45.0, pitch=22.0, restoration=45.0, feature_matching=2.0)
     config.augmentation.update(max_speed=1.25, max_gain_db=6.0, blurred_share=0.3)
     config.optimizer.update(
-        learning_rate=5e-4,
+        method="muon",
+        learning_rate=1e-3,
         b2=0.98,
         weight_decay=0.01,
         clip_norm=45.0,
         warmup_steps=1_000,
         decay_rate=0.993,
     )
+    config.finetune.loss.comb = 0.0  # It has real noise to draw on, so it does not buzz.
     return with_variant(config, VARIANTS, variant)

@@ -7,7 +7,13 @@ from ml_collections import ConfigDict
 
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.audio.mel_formats import DEFINITIONS
-from vocoder_tpu.configs.common import SAMPLE, TINY, gan_config, with_variant
+from vocoder_tpu.configs.common import (
+    FAST_GAN,
+    TINY_GAN,
+    gan_config,
+    short_gan_run,
+    with_variant,
+)
 
 DEFAULT_VARIANT = "24k"
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -15,16 +21,12 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "24k_same": {"mel.centered": False},  # Its author's "same" padding.
     # On HiFi-GAN's mel, which most acoustic models predict.
     "22k": {f"mel.{name}": value for name, value in dataclasses.asdict(MelSpec()).items()},
-    # Narrow and shallow. It ends before its critics start.
-    "demo": {
-        "data": SAMPLE,
-        "num_steps": 5_000,
-        "critic_start_step": 5_000,
+    # Narrow and shallow.
+    "demo": FAST_GAN
+    | short_gan_run(5_000, 4e-3)
+    | {
         "batch_size": 8,
         "segment_length": 12_288,
-        "log_every": 100,
-        "eval_every": 2_500,
-        "checkpoint_every": 2_500,
         "mel.sample_rate": 22_050,
         "mel.max_hz": 11_025.0,
         "model.width": 192,
@@ -32,25 +34,11 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "model.depth": 4,
         "model.mel_mean": -1.0,
         "model.mel_std": 2.5,
-        "critics.width": 128,
         "loss.htk_mel": 0.0,
-        "loss.spectral": 45.0,
-        "augmentation.max_speed": 1.25,
-        "augmentation.max_gain_db": 6.0,
-        "optimizer.method": "muon",
-        "optimizer.learning_rate": 4e-3,
-        "optimizer.b1": 0.9,
-        "optimizer.b2": 0.98,
         "optimizer.clip_norm": 45.0,
-        "optimizer.warmup_steps": 30,
-        "optimizer.decay_start": 2_500,
-        "optimizer.decay_every": 25,
-        "optimizer.decay_rate": 0.965,
-        "optimizer.min_learning_rate": 1e-4,
     },
-    "tiny": TINY
+    "tiny": TINY_GAN
     | {
-        "critic_start_step": 10,
         "segment_length": 1024,
         "model.width": 16,
         "model.hidden_width": 32,
@@ -83,4 +71,5 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
     config.optimizer.update(
         learning_rate=5e-4, b1=0.8, b2=0.9, weight_decay=0.01, decay_start=300_000, decay_rate=0.996
     )
+    config.finetune.loss.htk_mel = 0.0
     return with_variant(config, VARIANTS, variant)

@@ -4,30 +4,31 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from vocoder_tpu.configs.common import SAMPLE, TINY, base_config, with_variant
+from vocoder_tpu.configs.common import CENTRED_MEL, MUON, TINY, base_config, short_run, with_variant
 
 DEFAULT_VARIANT = "24k"
+FAST = MUON | CENTRED_MEL | {"model.informed_init": True, "code_noise": 8.0}
 VARIANTS: dict[str, dict[str, Any]] = {
     "24k": {},
-    "demo": {
-        "data": SAMPLE,
-        "num_steps": 4_000,
-        "prune_steps": 3_400,
+    "fast": FAST
+    | {
+        "num_steps": 240_000,
+        "prune_steps": 200_000,
+        "code_noise": 3.0,
+        "optimizer.learning_rate": 2e-3,
+        "optimizer.weight_decay": 0.01,
+        "optimizer.warmup_steps": 500,
+        "optimizer.decay_start": 100_000,
+        "optimizer.decay_every": 25_000,
+    },
+    "demo": FAST
+    | short_run(3_200, 8e-3)
+    | {
+        "prune_steps": 2_600,
         "batch_size": 16,
-        "segment_length": 900,
-        "log_every": 50,
-        "eval_every": 1_000,
-        "checkpoint_every": 1_000,
+        "segment_length": 1200,
         "model.rnn_dim": 192,
         "model.dilations": (1, 2),
-        "model.mel_mean": -5.0,
-        "model.mel_std": 2.5,
-        "optimizer.learning_rate": 2e-3,
-        "optimizer.warmup_steps": 50,
-        "optimizer.decay_start": 3_400,
-        "optimizer.decay_every": 10,
-        "optimizer.decay_rate": 0.95,
-        "optimizer.min_learning_rate": 1e-4,
     },
     "tiny": TINY
     | {"prune_steps": 15, "segment_length": 900, "model.rnn_dim": 32, "model.dilations": (1,)},
@@ -38,6 +39,9 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
     config = base_config()
     config.num_steps = 1_200_000
     config.prune_steps = 1_101_000  # The step of full sparsity. The schedule stretches with it.
+    config.code_noise = 0.0  # The most noise on the codes that it is fed while it trains.
+    config.eval_every = 20_000  # Drawing whole clips is slow.
+    config.finetune.eval_every = 5_000
     config.batch_size = 256
     config.segment_length = 1500  # Upsampling leaves the middle 830 samples to predict.
     config.mel.update(
@@ -55,6 +59,7 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
             "embed_dim": 32,
             "dilations": (1, 2, 4, 8, 16),
             "upsample_rates": (5, 4, 3, 5),
+            "informed_init": False,
         }
     )
     config.optimizer.update(
@@ -65,5 +70,4 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
         decay_start=100_000,
         min_learning_rate=1e-5,
     )
-    config.finetune.optimizer.learning_rate = 1e-4
     return with_variant(config, VARIANTS, variant)

@@ -41,11 +41,9 @@ def test_the_benchmark_times_the_full_recipes(name):
         assert vars(timed).get(part) == vars(real).get(part)
 
 
-@pytest.mark.parametrize("name", ["hifigan", "hift", "wavegru"])
-def test_each_demo_reaches_its_last_stage(name):
-    config = load_config(f"{name}:demo")
-    task = build_task(config, jnp.float32)
-    assert 0 < vars(task).get("critic_start_step", config.get("prune_steps")) < config.num_steps
+def test_the_wavegru_demo_reaches_full_sparsity():
+    config = load_config("wavegru:demo")
+    assert 0 < config.prune_steps < config.num_steps
 
 
 @pytest.mark.parametrize("name", PACKAGED)

@@ -6,6 +6,7 @@ import pytest
 from tests import recorded
 from vocoder_tpu.models.wavegru import WaveGru, scan
 from vocoder_tpu.models.window import Window
+from vocoder_tpu.tasks.autoregressive import with_noise
 
 
 def test_matches_the_reference():
@@ -92,3 +93,25 @@ def test_codes_are_drawn_from_the_tempered_softmax(temperature):
     codes = scan.draw_code(np.tile(logits, (10_000, 1)), uniform, temperature)
     shares = np.bincount(codes, minlength=4) / 10_000
     np.testing.assert_allclose(shares, jax.nn.softmax(logits / temperature), atol=2e-4)
+
+
+def test_the_informed_start_orders_the_codes_and_spreads_the_memories(small):
+    model = small.clone(informed_init=True)
+    params = jax.jit(model.initial_params)(jax.random.key(0))
+    gaps = np.linalg.norm(params["embedding"][:, None] - params["embedding"], axis=-1)
+    assert np.abs(np.argsort(gaps)[:, 1] - np.arange(256)).max() == 1
+    memories = 1 / jax.nn.sigmoid(params["update"]["bias"])
+    np.testing.assert_allclose([memories.min(), memories.max()], [2, 41], rtol=1e-5)
+
+
+def test_what_it_is_fed_changes_its_logits_and_not_its_targets(small):
+    rng = np.random.default_rng(0)
+    mel, codes = rng.normal(size=(1, 10, 80)).astype("f"), rng.integers(256, size=(1, 1200))
+    noisy = with_noise(jnp.asarray(codes), 30.0, jax.random.key(1))
+    run = jax.jit(small.__call__)
+    (logits, targets), clean, misled = (
+        run(mel, *pair) for pair in ((codes, noisy), (codes, codes), (noisy, noisy))
+    )
+    np.testing.assert_array_equal(targets, clean[1])
+    np.testing.assert_array_equal(logits, misled[0])
+    assert not np.allclose(logits, clean[0])

@@ -6,7 +6,7 @@ from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.datasets.batch import Batch
 from vocoder_tpu.models.gan_model import Generated
 from vocoder_tpu.tasks.losses import relativistic
-from vocoder_tpu.tasks.losses.spectral import spectral_loss
+from vocoder_tpu.tasks.losses.spectral import comb_loss, spectral_loss
 
 
 def test_the_median_is_the_lower_middle_value():
@@ -53,3 +53,14 @@ def test_the_spectral_loss_of_halved_noise_is_what_scipy_gives():
         expected.append(np.log(2) + 8 * (1 - 0.5**0.5) * roots.mean() / size**0.25)
     loss = jax.jit(lambda x: spectral_loss(Generated(x / 2), Batch(None, x), MelSpec()))(audio)
     np.testing.assert_allclose(loss, [np.mean(expected)], rtol=1e-4)
+
+
+def test_a_buzz_fools_the_spectral_loss_more_than_the_comb_loss():
+    real, other = np.random.default_rng(0).normal(0, 0.1, (2, 1, 8192)).astype("f")
+    buzz = np.tile(other[:, :256], 32) + 0.1 * other
+
+    def penalty(loss):
+        score = jax.jit(lambda x: loss(Generated(x), Batch(None, real), MelSpec()))
+        return (score(buzz) - score(other)).item()
+
+    assert penalty(comb_loss) > max(1.5, 3 * penalty(spectral_loss))

@@ -48,3 +48,12 @@ def test_inference_uses_the_moving_average():
     for step in (1000, 1001):
         state |= optimizer.averaged(state, state["model"], step)
     assert inference_params(state)["w"] == pytest.approx(1 - 0.9**2)
+
+
+def test_a_relative_step_follows_the_size_of_its_array():
+    sizes = {"usual": 0.05, "large": 0.5, "zero": 0.0}
+    params = {name: size * jnp.array([1.0, -1.0]) for name, size in sizes.items()}
+    optimizer, grads = Optimizer(relative_steps=True), dict.fromkeys(sizes, jnp.ones(2))
+    moved = optimizer.update(params, optimizer.init(params), grads, 0, 1e-3)[0]
+    steps = [(params[name] - moved[name])[0] for name in sizes]
+    np.testing.assert_allclose(steps, [1e-3, 1e-2, 2e-4], rtol=1e-3)

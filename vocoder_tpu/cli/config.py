@@ -92,7 +92,7 @@ def flatten(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
 
 
 def nearest(word: str, choices: Any) -> str:
-    same_end = [choice for choice in choices if choice.endswith(f".{word}")]
+    same_end = sorted((choice for choice in choices if choice.endswith(f".{word}")), key=len)
     return f" The nearest is {(same_end or difflib.get_close_matches(word, choices, 1, 0))[0]}."
 
 

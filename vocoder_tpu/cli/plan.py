@@ -8,15 +8,20 @@ from ml_collections import ConfigDict
 from vocoder_tpu.base.errors import require
 from vocoder_tpu.cli.config import load_config
 from vocoder_tpu.cli.data_request import data_request
-from vocoder_tpu.cli.recipe import build_task, compute_dtype, for_fine_tuning
+from vocoder_tpu.cli.fine_tuning import for_fine_tuning
+from vocoder_tpu.cli.recipe import build_task, compute_dtype
 from vocoder_tpu.datasets.batch import Augmentation
+from vocoder_tpu.formats.workdir import RunRecord
+from vocoder_tpu.tasks.state import State
 from vocoder_tpu.training.plan import Plan
 
 # A config that was written for the first release lacks these.
 ADDED_FIELDS = {"checkpoint_minutes": 10.0}
 
 
-def make_plan(flags: argparse.Namespace, init_from: str | None) -> Plan:
+def make_plan(
+    flags: argparse.Namespace, init_from: str | None, earlier: RunRecord | None = None
+) -> Plan:
     given = isinstance(flags.config, ConfigDict)  # From Python.
     config = flags.config if given else load_config(flags.config, flags.overrides)
     with config.unlocked():
@@ -25,14 +30,16 @@ def make_plan(flags: argparse.Namespace, init_from: str | None) -> Plan:
     missing = [name for name in (*settings, "data", "dtype", "model") if name not in config]
     require(not missing, f"The config lacks {', '.join(missing)}. Start from a packaged one.")
     data = data_request(flags, config)
-    config, pretrained = (
-        for_fine_tuning(config, init_from, flags.overrides) if init_from else (config, {})
-    )
+    pretrained: State = {}
+    if init_from:
+        last = earlier.launches[-1]["config"] if earlier else None
+        config, pretrained = for_fine_tuning(config, init_from, flags.overrides, last)
+    recorded = {name: x for name, x in config.to_dict().items() if name != "from_scratch"}
     return Plan(
         task=build_task(config, compute_dtype(config.dtype)),
         data=data,
         augmentation=Augmentation(**config.get("augmentation", {})),
         pretrained=pretrained,
-        config=config.to_dict() | {"data": flags.data or config.data, "init_from": init_from},
+        config=recorded | {"data": flags.data or config.data, "init_from": init_from},
         **{name: config[name] for name in settings},
     )

@@ -24,6 +24,7 @@ from vocoder_tpu.storage.files import absolute, is_remote
 from vocoder_tpu.storage.locks import exclusively
 from vocoder_tpu.training import hosts
 from vocoder_tpu.training.loop import Outcome
+from vocoder_tpu.training.record import run_to_continue
 from vocoder_tpu.training.run import train
 
 
@@ -38,7 +39,7 @@ def run_train(flags: argparse.Namespace) -> None:
 
 def train_as_asked(flags: argparse.Namespace, workdir: epath.Path) -> Outcome:
     with hosts.together():
-        plan = make_plan(flags, starting_model(flags.init_from, workdir))
+        plan = make_plan(flags, starting_model(flags.init_from, workdir), run_to_continue(workdir))
     return train(plan, workdir, flags.profile)
 
 

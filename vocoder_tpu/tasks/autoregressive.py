@@ -25,6 +25,7 @@ class AutoregressiveTask:
     optimizer: Optimizer
     segment_frames: int
     prune_steps: int = pruning.PUBLISHED_STEPS
+    code_noise: float = 0.0  # The most noise on the codes that the model is fed, in codes.
 
     @classmethod
     def from_config(
@@ -33,11 +34,12 @@ class AutoregressiveTask:
         prune_steps = config["prune_steps"]
         if config["num_steps"] < prune_steps:
             tell(f"num_steps ends before prune_steps, {prune_steps}, so short of 90% sparsity.")
-        return cls(model, optimizer, segment_frames, prune_steps)
+        return cls(model, optimizer, segment_frames, prune_steps, config.get("code_noise", 0.0))
 
     def __post_init__(self) -> None:
         require_positive(self, "prune_steps")
         require_steps(self, "prune_steps")
+        require(self.code_noise >= 0, f"code_noise is {self.code_noise}: it must be 0 or more.")
         hop, trimmed = self.model.mel_spec.hop_length, self.model.trimmed_samples
         require(
             self.segment_frames * hop > trimmed,
@@ -73,7 +75,7 @@ class AutoregressiveTask:
     def step(self, state: State, batch: Batch, context: StepContext) -> tuple[State, Metrics]:
         rate = self.optimizer.rate(context.step)
         loss, grads = jax.value_and_grad(self.cross_entropy)(
-            state["model"], batch, context.data_parallel
+            state["model"], batch, context.data_parallel, context.key if self.code_noise else None
         )
         model, moments, norm, finite = self.optimizer.update(
             state["model"], state["model_optimizer"], grads, loss, rate
@@ -96,14 +98,22 @@ class AutoregressiveTask:
     ) -> Metrics:
         return {"loss": self.cross_entropy(params, batch, data_parallel)}
 
-    def cross_entropy(self, params: Params, batch: Batch, data_parallel: DataParallel) -> jax.Array:
-        """In nats for each sample."""
+    def cross_entropy(
+        self,
+        params: Params,
+        batch: Batch,
+        data_parallel: DataParallel,
+        key: jax.Array | None = None,
+    ) -> jax.Array:
+        """In nats for each sample. With a key, the codes that the model is fed are noisy."""
 
-        def per_example(params: Params, mel: jax.Array, audio: jax.Array) -> jax.Array:
-            outputs: Any = self.model.apply({"params": params}, mel, mu_law.encode(audio))
+        def per_example(params: Params, *inputs: jax.Array) -> jax.Array:
+            outputs: Any = self.model.apply({"params": params}, *inputs)
             return optax.softmax_cross_entropy_with_integer_labels(*outputs).mean(0)
 
-        return jnp.mean(data_parallel(per_example)(params, batch.mel, batch.audio))
+        codes = jnp.asarray(mu_law.encode(batch.audio))
+        heard = codes if key is None else with_noise(codes, self.code_noise, key)
+        return jnp.mean(data_parallel(per_example)(params, batch.mel, codes, heard))
 
     def prune(self, model: Params, masks: Params, steps_done: jax.Array) -> tuple[Params, Params]:
         def renewed() -> Params:
@@ -117,6 +127,18 @@ class AutoregressiveTask:
             pruning.is_renewal(steps_done, self.prune_steps), renewed, lambda: masks
         )
         return masked(model, kept), kept
+
+
+def with_noise(codes: jax.Array, most: float, key: jax.Array) -> jax.Array:
+    """Laplacian noise, as in LPCNet (Valin and Skoglund, 2019), and little in most examples.
+
+    A model that cannot trust the last few samples must heed the mel and the pitch, and it learns
+    to recover from its own draws.
+    """
+    level_key, noise_key = jax.random.split(key)
+    level = most * jax.random.uniform(level_key, (len(codes), 1)) ** 2
+    noise = jnp.round(level * jax.random.laplace(noise_key, codes.shape)).astype(codes.dtype)
+    return jnp.clip(codes + noise, 0, mu_law.NUM_CODES - 1)
 
 
 def masked(model: Params, masks: Params) -> Params:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from vocoder_tpu.base.arrays import Params
-from vocoder_tpu.base.errors import require, require_steps
+from vocoder_tpu.base.errors import require, require_positive, require_steps
 from vocoder_tpu.datasets.batch import Batch, SliceShape
 from vocoder_tpu.layers import norms
 from vocoder_tpu.models.critics.base import Features
@@ -39,6 +39,7 @@ class GanTask:
     # Steps in which the critics train before the adversarial losses apply to the generator.
     critic_warmup_steps: int = 0
     teacher_forcing: bool = False  # While training, a source follows the recording's pitch.
+    critic_rate_scale: float = 1.0  # Their learning rate, as a multiple of the generator's.
 
     @classmethod
     def from_config(
@@ -54,10 +55,12 @@ class GanTask:
             config["critic_start_step"],
             config["critic_warmup_steps"],
             config.get("teacher_forcing", False),
+            config.get("critic_rate_scale", 1.0),
         )
 
     def __post_init__(self) -> None:
         require_steps(self, "critic_start_step", "critic_warmup_steps")
+        require_positive(self, "critic_rate_scale")
         for name, weight in self.weights.items():
             require(weight >= 0, f"loss.{name} is {weight}: it must be 0 or more.")
         for name in self.weights.keys() & self.model.own_losses:
@@ -77,7 +80,7 @@ class GanTask:
 
     @property
     def critics_optimizer(self) -> Optimizer:
-        return dataclasses.replace(self.optimizer, method="adamw")
+        return dataclasses.replace(self.optimizer, method="adamw", relative_steps=False)
 
     @property
     def slice_shape(self) -> SliceShape:
@@ -199,7 +202,7 @@ class GanTask:
     def update_critics(
         self, state: State, real: jax.Array, fake: jax.Array, rate: jax.Array, context: StepContext
     ) -> tuple[State, Metrics]:
-        critics = state["critics"]
+        critics, rate = state["critics"], rate * self.critic_rate_scale
         losses = {n: loss.of_critics for n, loss in self.losses(AdversarialLoss).items()}
 
         def score_both(folded: Params, real: jax.Array, fake: jax.Array) -> tuple[Any, ...]:
@@ -214,7 +217,11 @@ class GanTask:
 
         (loss, spectral), grads = jax.value_and_grad(critics_loss, has_aux=True)(critics["params"])
         params, moments, norm, finite = self.critics_optimizer.update(
-            critics["params"], state["critics_optimizer"], grads, loss, rate
+            critics["params"],
+            state["critics_optimizer"],
+            grads,
+            loss,
+            rate,
         )
         # The power iteration never sees the batch, so it is sound even if the update was not.
         critics = {"params": params} | ({"spectral": spectral} if spectral else {})

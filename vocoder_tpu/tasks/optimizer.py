@@ -14,6 +14,8 @@ from vocoder_tpu.base.errors import require, require_positive, require_steps
 METHODS = ("adamw", "muon")
 NEWTON_SCHULZ_STEPS = 4
 LEAST_MUON_SIDE = 16  # A thinner matrix, such as a last layer's, is left to AdamW.
+# A relative step is the usual one for weights of the first size, and shrinks down to the second.
+USUAL_RMS, LEAST_RMS = 0.05, 0.01
 
 
 def muon_axes(params: Params) -> Any:
@@ -44,6 +46,8 @@ class Optimizer:
     min_learning_rate: float = 0.0
     method: str = "adamw"
     average_decay: float = 0.0  # Of the exponential moving average (EMA). 0 keeps none.
+    # Trained layers differ twentyfold in size, and a step that suits one wrecks another.
+    relative_steps: bool = False
 
     def __post_init__(self) -> None:
         require_positive(self, "learning_rate", "decay_rate", "decay_every", prefix="optimizer.")
@@ -121,6 +125,10 @@ class Optimizer:
             # Not chained with the optimizer, so that the saved moments do not depend on clipping.
             grads = optax.clip_by_global_norm(self.clip_norm).update(grads, optax.EmptyState())[0]
         updates, new_moments = self.transformation(rate).update(grads, moments, params)
+        if self.relative_steps:
+            scaling = optax.scale_by_param_block_rms(LEAST_RMS)
+            updates = scaling.update(updates, optax.EmptyState(), params)[0]
+            updates = optax.tree.scale(1 / USUAL_RMS, updates)
         updated = (optax.apply_updates(params, updates), new_moments)
         params, moments = optax.tree.where(finite, updated, (params, moments))
         return params, moments, norm, finite

@@ -15,6 +15,7 @@ from vocoder_tpu.formats.workdir import (
     CHECKPOINTS,
     EVENTS,
     METRICS_FILE,
+    RECORD_FILE,
     RunRecord,
     read_record,
     write_record,
@@ -54,7 +55,8 @@ def require_same_run(
         require(
             not changes,
             f"{workdir} holds a run with another {name_some(changes, 4)} (saved vs given). Give "
-            "what it was started with, or use another --workdir, with --init_from to build on it.",
+            f"what it was started with, as --config={workdir / RECORD_FILE} does, or use another "
+            "--workdir, with --init_from to build on it.",
         )
 
 

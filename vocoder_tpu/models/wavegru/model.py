@@ -16,7 +16,7 @@ from vocoder_tpu.layers.conv import Conv, RepeatConv, declare_kernel
 from vocoder_tpu.layers.dense import dense
 from vocoder_tpu.models.base import MODELS, VocoderModel
 from vocoder_tpu.models.hop import require_hop
-from vocoder_tpu.models.wavegru import scan
+from vocoder_tpu.models.wavegru import initializers, scan
 from vocoder_tpu.models.window import Renderer, Window, frame_keys
 
 
@@ -47,10 +47,11 @@ class Affine(nn.Module):
 
     inputs: int
     outputs: int
+    bias_init: Callable[..., jax.Array] = nn.initializers.zeros
 
     def setup(self) -> None:
         self.kernel = declare_kernel(self, (self.inputs, self.outputs), None)
-        self.bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
+        self.bias = self.param("bias", self.bias_init, (self.outputs,))
 
 
 class SamplerCarry(NamedTuple):
@@ -65,6 +66,7 @@ class WaveGru(VocoderModel):
     embed_dim: int = 32
     dilations: tuple[int, ...] = (1, 2, 4, 8, 16)
     upsample_rates: tuple[int, ...] = (5, 4, 3, 5)  # The last is a plain repeat.
+    informed_init: bool = False  # It starts from `initializers`, and not from noise and zeros.
 
     task: ClassVar[str] = "autoregressive"
     controls: ClassVar[tuple[str, ...]] = ("temperature",)
@@ -95,11 +97,15 @@ class WaveGru(VocoderModel):
     def setup(self) -> None:
         width = self.rnn_dim
         self.conditioner = Conditioner(width, self.dilations, self.upsample_rates[:-1])
-        shape = (mu_law.NUM_CODES, self.embed_dim)
-        self.embedding = self.param("embedding", nn.initializers.normal(1.0), shape)
+        embedding, update, reset = (
+            (initializers.ordered_embedding, initializers.chrono_bias, nn.initializers.ones)
+            if self.informed_init
+            else (nn.initializers.normal(1.0), nn.initializers.zeros, nn.initializers.zeros)
+        )
+        self.embedding = self.param("embedding", embedding, (mu_law.NUM_CODES, self.embed_dim))
         # The cell's rows take the embedding, the conditioning and the state, in that order.
-        self.update = Affine(self.embed_dim + 2 * width, width)
-        self.reset = Affine(self.embed_dim + 2 * width, width)
+        self.update = Affine(self.embed_dim + 2 * width, width, update)
+        self.reset = Affine(self.embed_dim + 2 * width, width, reset)
         self.candidate = Affine(self.embed_dim + 2 * width, width)
         self.hidden = Affine(width, width)
         self.logits = Affine(width, mu_law.NUM_CODES)
@@ -129,18 +135,22 @@ class WaveGru(VocoderModel):
         kernel = self.cell_rows(self.embed_dim, self.rnn_dim)
         return dense(conditioning.swapaxes(0, 1), kernel, self.dtype) + bias
 
-    def __call__(self, mel: jax.Array, codes: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def __call__(
+        self, mel: jax.Array, codes: jax.Array, heard: jax.Array | None = None
+    ) -> tuple[jax.Array, jax.Array]:
         """Teacher forcing. Returns (steps, batch, codes) logits, and the codes that they predict.
 
-        `mel` has `slice_context` more frames on each side than `codes` covers.
+        `mel` has `slice_context` more frames on each side than `codes` covers. The model is fed
+        `heard`, if that is given, in place of the true codes.
         """
         of_mel = self.mel_drives(self.condition(mel))
         steps = len(of_mel) * self.upsample_rates[-1]
-        codes = codes[:, self.first_sample - 1 : self.first_sample + steps].T
-        embedded, on_embedded = self.embedding[codes[:-1]], self.cell_rows(0, self.embed_dim)
+        heard = (codes if heard is None else heard)[:, self.first_sample - 1 :][:, :steps].T
+        embedded, on_embedded = self.embedding[heard], self.cell_rows(0, self.embed_dim)
         drives = scan.Drives(of_mel, embedded, on_embedded)
         weights = self.cell_weights()
-        return weights.logits(scan.unroll(weights.recurrent, drives)), codes[1:]
+        logits = weights.logits(scan.unroll(weights.recurrent, drives))
+        return logits, codes[:, self.first_sample :][:, :steps].T
 
     @nn.nowrap
     def initial_carry(self, batch: int) -> SamplerCarry:

@@ -13,31 +13,48 @@ from vocoder_tpu.models.gan_model import Generated
 from vocoder_tpu.tasks.losses.base import LOSSES, ReconstructionLoss, l1
 
 SIZES = (128, 512, 1024, 2048)  # At about 22,050 Hz. They double with the rate.
+COMB_SIZES = (512,)
 BANDS_PER_SAMPLE = 5 / 32
 FLOOR = 1e-5
 ROOT_WEIGHT = 8
 
 
-def spectral_loss(generated: Generated, batch: Batch, spec: MelSpec) -> jax.Array:
+def spectral_distance(
+    generated: jax.Array, recorded: jax.Array, sizes: tuple[int, ...], rate: int
+) -> jax.Array:
     """The mean over scales of |log mel - log mel'| + 8 |sqrt S - sqrt S'| / size ** 0.25.
 
     The first term hears quiet bands as well as loud ones (Kumar et al., 2023). The second, on
     the STFT's own bins, stresses the loud harmonics. Scales longer than a slice are left out.
     """
-    factor = 2 ** round(math.log2(spec.sample_rate / 22_050))
+    factor = 2 ** round(math.log2(rate / 22_050))
     terms = []
-    for size in (size for size in SIZES if size * factor <= batch.audio.shape[-1]):
+    for size in (size for size in sizes if size * factor <= recorded.shape[-1]):
         length, bands = int(size * factor), int(size * BANDS_PER_SAMPLE)
-        filters = mel_filters(
-            MelSpec(spec.sample_rate, length, length, length, bands, max_hz=spec.sample_rate / 2)
-        )
+        filters = mel_filters(MelSpec(rate, length, length, length, bands, max_hz=rate / 2))
         spectra = [
             magnitude(rfft(split_frames(audio, length, length // 4, length) * hann(length)))
-            for audio in (generated.audio, batch.audio)
+            for audio in (generated, recorded)
         ]
         mels = [jnp.log(jnp.maximum(exact_matmul(each, filters), FLOOR)) for each in spectra]
         terms.append(l1(*mels) + ROOT_WEIGHT / length**0.25 * l1(*map(jnp.sqrt, spectra)))
-    return sum(terms, jnp.zeros(len(batch.audio))) / max(len(terms), 1)
+    return sum(terms, jnp.zeros(len(recorded))) / max(len(terms), 1)
+
+
+def spectral_loss(generated: Generated, batch: Batch, spec: MelSpec) -> jax.Array:
+    return spectral_distance(generated.audio, batch.audio, SIZES, spec.sample_rate)
+
+
+def comb_loss(generated: Generated, batch: Batch, spec: MelSpec) -> jax.Array:
+    """The same distance, between what a comb filter, x[n] - x[n - hop], leaves of each.
+
+    No spectrum of noise can be predicted exactly, so a generator scores best by repeating one
+    waveform in every frame, which buzzes. The comb cancels such a waveform, and not real noise.
+    """
+    hop = spec.hop_length
+    combed = (audio[:, hop:] - audio[:, :-hop] for audio in (generated.audio, batch.audio))
+    return spectral_distance(next(combed), next(combed), COMB_SIZES, spec.sample_rate)
 
 
 LOSSES.register("spectral")(ReconstructionLoss(spectral_loss))
+LOSSES.register("comb")(ReconstructionLoss(comb_loss))
