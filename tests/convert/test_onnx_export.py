@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -17,6 +18,11 @@ pytest.importorskip("jax2onnx")
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
+IMPORTED = {
+    "reflected": MODELS["hifigan"].clone(reflection_padded=True),
+    "overhanging": MODELS["hifigan_padded"].clone(keeps_overhang=True),
+}
+
 
 def exported(model, folder, **options):
     path = epath.Path(folder / "vocoder.onnx")
@@ -29,13 +35,15 @@ def exported(model, folder, **options):
     "name",
     [
         *("hifigan", "hifigan_padded"),
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("vocos", "bigvgan")),
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("vocos", "bigvgan", *IMPORTED)),
     ],
 )
 def test_a_model_without_noise_matches_at_any_length_and_batch(name, tmp_path):
-    session, vocoder = exported(MODELS[name], tmp_path)
+    session, vocoder = exported((MODELS | IMPORTED)[name], tmp_path)
+    assert str(Path(__file__).parents[2]).encode() not in (tmp_path / "vocoder.onnx").read_bytes()
     for frames, batch in (1, 1), (2, 1), (7, 3):
         mels = np.stack([random_mel(frames, seed=seed) for seed in range(batch)])
+        mels[..., -1] = np.log(1e-10)  # From a front end with a lower floor.
         (audio,) = session.run(["audio"], {"mel": mels})
         recorded.assert_close(audio, [vocoder(mel) for mel in mels])
     assert json.loads(session.get_modelmeta().custom_metadata_map["mel"])["sample_rate"] == 8000

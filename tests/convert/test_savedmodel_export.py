@@ -23,6 +23,7 @@ def tensorflows_own_xla_flags(monkeypatch):
     ("name", "controls"),
     [
         ("hifigan", {}),
+        ("reflected", {}),
         ("vocos", {}),
         ("bigvgan", {}),
         ("hift", {"f0": np.linspace(0, 300, 7, dtype="f")}),
@@ -31,7 +32,8 @@ def tensorflows_own_xla_flags(monkeypatch):
     ],
 )
 def test_tensorflow_makes_the_same_audio_from_the_same_seed(name, controls, tmp_path):
-    model = MODELS.get(name, SOURCE_FILTER)
+    reflected = MODELS["hifigan"].clone(reflection_padded=True)
+    model = (MODELS | {"reflected": reflected, "source_filter": SOURCE_FILTER})[name]
     params = random_params(model)
     export_savedmodel(epath.Path(tmp_path), model, params, {"model": name, "step": 7})
     assert json.loads((tmp_path / "assets.extra/vocoder.json").read_text())["origin"]["step"] == 7

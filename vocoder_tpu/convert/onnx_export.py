@@ -100,6 +100,7 @@ def export_onnx(
     }
 
     def run(mel: jax.Array, *inputs: jax.Array) -> Any:
+        mel = jnp.maximum(mel, spec.silence)  # Other front ends have lower floors.
         return model.apply(
             {"params": params}, mel, dict(zip(optional, inputs)), method="whole_clips"
         )

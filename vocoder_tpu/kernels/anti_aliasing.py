@@ -16,9 +16,8 @@ from vocoder_tpu.kernels.low_pass import LOW_PASS, PHASE_TAPS, RADIUS
 from vocoder_tpu.kernels.sine import sine_squared
 from vocoder_tpu.kernels.target import current_target, is_forward_only
 
-LAG = (
-    PHASE_TAPS // 2
-)  # A filtered pair at `p` is the odd sample before `p + LAG`, and its even one.
+# A filtered pair at `p` is the odd sample before `p + LAG`, and its even one.
+LAG = PHASE_TAPS // 2
 
 
 def anti_aliased_snake(

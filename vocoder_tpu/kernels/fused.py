@@ -14,7 +14,7 @@ def zero_outside(x: jax.Array, interval: Interval | None) -> jax.Array:
     """Masks (batch, positions, ...)."""
     if interval is None:
         return x
-    positions = jnp.arange(x.shape[1])
+    positions = jax.lax.iota(int, x.shape[1])  # ONNX's converter has no `arange` of a free size.
     inside = (positions >= interval[0]) & (positions < interval[1])
     return jnp.where(inside.reshape(inside.shape + (1,) * (x.ndim - 2)), x, 0)
 

@@ -25,9 +25,6 @@ class CausalEdges(Edges):
     causal twin.
     """
 
-    def upsampled(self, rate: int, extra: int = 0) -> "CausalEdges":
-        return CausalEdges(**vars(super().upsampled(rate, extra)))
-
     def origin(self, x: jax.Array) -> int:
         return x.shape[1] - self.length
 

@@ -81,6 +81,8 @@ class Conv(nn.Module):
             spans = [(size - 1) * self.dilation + 1 for size in taps]
             padding = tuple(jax.lax.padtype_to_pads(x.shape[1:-1], spans, strides, padding))
         bias = declare_bias(self, self.features) if self.use_bias else None
+        if edges and edges.reflects:
+            x, edges = edges.mirror(x), None
         return convolve(
             x,
             kernel.astype(x.dtype),

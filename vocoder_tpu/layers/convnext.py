@@ -53,7 +53,7 @@ class ScaledConvNextBlock(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, edges: Edges) -> jax.Array:
         width = x.shape[-1]
-        y = depthwise(self, edges.with_zeros(x, self.taps // 2), self.taps)
+        y = depthwise(self, edges.padded(x, self.taps // 2), self.taps)
         y = nn.LayerNorm(name="norm")(y + self.param("bias", nn.initializers.zeros, (width,)))
         y = Dense(self.hidden_width, self.dtype, name="expand")(y)
         y = Dense(width, self.dtype, name="contract")(y * (0.5 + 0.5 * jax.lax.erf(y * 0.5**0.5)))

@@ -7,7 +7,7 @@ One compiled program thus serves every part of every clip.
 """
 
 import dataclasses
-from typing import Literal
+from typing import Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -23,16 +23,20 @@ class Edges:
     length: int  # Of the wanted output.
     padding: Literal["SAME", "VALID"]
     clip: Interval | None = None  # Without it, nothing is masked.
+    reflects: bool = False  # A convolution sees the clip's reflection beyond it, in place of zeros.
 
-    def upsampled(self, rate: int, extra: int = 0) -> "Edges":
+    def upsampled(self, rate: int, extra: int = 0) -> Self:
         clip = self.clip and (self.clip[0] * rate, self.clip[1] * rate + extra)
-        return Edges(self.length * rate + extra, self.padding, clip)
+        return dataclasses.replace(self, length=self.length * rate + extra, clip=clip)
+
+    def with_longer_clip(self, extra: int) -> Self:
+        return dataclasses.replace(self, clip=self.clip and (self.clip[0], self.clip[1] + extra))
 
     def origin(self, x: jax.Array) -> int:
         return (x.shape[1] - self.length) // 2
 
     def positions(self, x: jax.Array) -> jax.Array:
-        return jnp.arange(x.shape[1]) - self.origin(x)
+        return jax.lax.iota(int, x.shape[1]) - self.origin(x)
 
     def narrow(self, x: jax.Array, margin: int) -> jax.Array:
         """Drops the context beyond `margin` positions."""
@@ -46,11 +50,11 @@ class Edges:
         """Zeroes what lies outside the clip."""
         return zero_outside(x, self.inside(x))
 
-    def with_zeros(self, x: jax.Array, amount: int) -> jax.Array:
-        """(batch, positions, channels), ready for an unpadded layer that reaches `amount` away."""
+    def padded(self, x: jax.Array, amount: int) -> jax.Array:
+        """(batch, positions, channels), ready for an unpadded layer of radius `amount`."""
         if self.padding == "SAME":
             return jnp.pad(x, [(0, 0), (amount, amount), (0, 0)])
-        return self.mask(x)
+        return self.mirror(x) if self.reflects else self.mask(x)
 
     def mirror(self, x: jax.Array) -> jax.Array:
         """Fills what lies outside the clip with its reflection."""
@@ -59,4 +63,5 @@ class Edges:
         first, last = self.clip[0], self.clip[1] - 1
         positions = self.positions(x)
         source = last - jnp.abs(last - first - jnp.abs(positions - first))
-        return jax.vmap(lambda row, at: row.take(at, axis=0, mode="clip"))(x, source - positions[0])
+        index = jnp.clip(source + self.origin(x), 0, x.shape[1] - 1)
+        return jnp.take_along_axis(x, index.reshape(index.shape + (1,) * (x.ndim - 2)), axis=1)

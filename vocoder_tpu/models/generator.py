@@ -43,6 +43,16 @@ class Generator(GanModel):
         return 0 if self.zero_padded else self.context_frames
 
     @property
+    def reflects(self) -> bool:
+        """Whether synthesis fills what lies beyond a clip by reflection, at every convolution."""
+        return False
+
+    @property
+    def overhangs(self) -> list[int]:
+        """For each stage, how many positions too many PyTorch's transposed convolution makes."""
+        return [(taps - rate) % 2 for taps, rate in zip(self.upsample_kernels, self.upsample_rates)]
+
+    @property
     def block_radii(self) -> list[int]:
         return [
             ResidualBlock.receptive_radius(taps, dilations, self.block_depth)
@@ -71,10 +81,10 @@ class Generator(GanModel):
         size = window.mel.shape[1]
         # Far ends are brought near, so that counting them in samples cannot overflow.
         start, stop = -jnp.minimum(window.position, size), jnp.minimum(window.remaining, size)
-        clip = (start[:, None], stop[:, None]) if self.zero_padded else None
+        clip = (start[:, None], stop[:, None]) if self.zero_padded or self.reflects else None
         if isinstance(window, WholeClips):
             return Edges(size, "SAME", clip)
-        return Edges(size - 2 * self.context_frames, "VALID", clip)
+        return Edges(size - 2 * self.context_frames, "VALID", clip, self.reflects)
 
     @nn.nowrap
     def padding_for(self, taps: int, edges: Edges) -> Literal["SAME", "VALID"] | Padding:
@@ -84,7 +94,7 @@ class Generator(GanModel):
     def read_mel(self, mel: jax.Array, edges: Edges, conv: Conv, radius: int) -> jax.Array:
         # Padding comes before scaling, so that an export can fold the scaling into `conv`.
         mel = edges.mask(mel) if edges.padding == "SAME" else mel  # Clips may end before it does.
-        return conv(self.standardize(edges.with_zeros(mel, radius)))
+        return conv(self.standardize(edges.padded(mel, radius)))
 
     @nn.nowrap
     def stem(self, mel: jax.Array, edges: Edges) -> jax.Array:

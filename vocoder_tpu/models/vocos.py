@@ -73,7 +73,7 @@ class Vocos(GanModel):
     def decode(self, mel: jax.Array, edges: Edges) -> jax.Array:
         """(batch, frames, bands) -> (batch, edges.length * hop)."""
         stem = Conv(self.width, TAPS, padding="VALID", norm=None, name="stem")
-        x = stem(self.standardize(edges.with_zeros(mel, TAPS // 2)))
+        x = stem(self.standardize(edges.padded(mel, TAPS // 2)))
         x = nn.LayerNorm(name="stem_norm")(x.astype(jnp.float32))
         for i in range(self.depth):
             x = ScaledConvNextBlock(
