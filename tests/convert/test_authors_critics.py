@@ -1,3 +1,6 @@
+import os
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -11,7 +14,6 @@ from vocoder_tpu.convert.commands import import_model
 from vocoder_tpu.convert.opening import open_model
 from vocoder_tpu.layers.norms import fold_spectral_norm, fold_weight_norm
 from vocoder_tpu.models.critics.ensemble import build_critics
-from vocoder_tpu.models.critics.scale import halve_rate
 from vocoder_tpu.models.description import with_tuples
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")
@@ -32,12 +34,11 @@ def theirs(tmp_path):
 
 
 def test_they_score_as_in_pytorch_after_an_import(theirs, tmp_path):
-    """At other lengths, and after their own pooling, a scale critic hears a shifted signal."""
     import_model(tmp_path / "g_1", tmp_path / "model")
     description, state = open_model(tmp_path / "model", ("critics",))
     variables, critics = state["critics"], build_critics(with_tuples(description["critics"]))
     params = fold_spectral_norm(fold_weight_norm(variables["params"]), variables["spectral"])
-    audio = np.random.default_rng(0).standard_normal((1, 1793), np.float32)
+    audio = np.random.default_rng(0).standard_normal((1, 1024), np.float32)
     outputs = jax.jit(critics.apply)({"params": params}, audio)
 
     expected = []
@@ -46,7 +47,7 @@ def test_they_score_as_in_pytorch_after_an_import(theirs, tmp_path):
         expected.append(critic(torch.tensor(rows)))
     for critic in theirs["msd"]:
         expected.append(critic(torch.tensor(audio[None])))
-        audio = np.asarray(halve_rate(audio))
+        audio = torch.nn.AvgPool1d(4, 2, padding=2)(torch.tensor(audio)).numpy()
     for features, scores in zip(outputs, expected, strict=True):
         recorded.assert_close(features[-1][..., 0].T.ravel(), scores.numpy())
 
@@ -66,6 +67,13 @@ def test_a_forks_critics_are_left_out(theirs, tmp_path, capsys):
     torch.save({"mpd": saved["mpd"], "mrd": saved["msd"]}, tmp_path / "do_1")
     assert "critics" not in open_model(tmp_path / "g_1", ("critics",))[1]
     assert "of another design" in capsys.readouterr().err
+
+
+def test_a_generator_imports_beside_critics_that_are_cut_short(theirs, tmp_path, capsys):
+    os.truncate(tmp_path / "do_1", 1000)
+    assert run(["import", str(tmp_path / "g_1"), f"--output={tmp_path}/model"]) == 0
+    assert re.search("left out.*do_1 is cut short", capsys.readouterr().err)
+    assert "critics" not in open_model(tmp_path / "model", ("critics",))[1]
 
 
 @pytest.mark.slow

@@ -116,3 +116,12 @@ def test_a_hub_folder_gives_its_critics_for_fine_tuning(tmp_path):
         fold_weight_norm({"params": {"cqt_0": params}}), expected["real"]
     )
     recorded.assert_close(features[-1].reshape(1, -1), expected["cqtd_scores_0"])
+
+    # As their trainer names them, with periods and hops of the run's own.
+    (tmp_path / "bigvgan_generator.pt").rename(tmp_path / "g_00000005")
+    (tmp_path / "bigvgan_discriminator_optimizer.pt").rename(tmp_path / "do_00000005")
+    own = {"mpd_reshapes": [3, 5, 7, 11, 17], "cqtd_hop_lengths": [1024, 512, 512]}
+    (tmp_path / "config.json").write_text(json.dumps(SHARED | CONFIGS["bigvgan_snake"] | own))
+    critics = open_model(tmp_path, more_items=("critics",))[0]["critics"]
+    assert critics["periods"] == (3, 5, 7, 11, 17)
+    assert critics["cqt_resolutions"] == ((1024, 9, 24), (512, 9, 36), (512, 9, 48))

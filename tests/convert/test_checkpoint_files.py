@@ -67,9 +67,16 @@ def test_wrapped_weights_are_the_same(write, state, tmp_path):
 
 def test_of_two_generators_the_average_is_taken_and_named(state, tmp_path, capsys):
     average = state | {"conv_pre.bias": torch.ones(16)}
-    _, params = import_checkpoint(save(tmp_path, {"generator": state, "ema": average}, SMALL))
+    _, params = import_checkpoint(save(tmp_path, {"female": state, "ema": average}, SMALL))
     assert (params["stem"]["bias"] == 1).all()
     assert "Using that under 'ema.'" in capsys.readouterr().err
+
+
+def test_an_optimizers_moments_are_no_generator(state, tmp_path, capsys):
+    moments = {key: torch.ones_like(value) for key, value in state.items()}
+    _, params = import_checkpoint(save(tmp_path, {"optim_g": {"mu": moments}, "g": state}, SMALL))
+    np.testing.assert_array_equal(params["stem"]["bias"], state["conv_pre.bias"])
+    assert not capsys.readouterr().err
 
 
 @pytest.mark.parametrize("zipped", [True, False])
@@ -127,6 +134,11 @@ def test_nsf_hifigan_is_refused_as_that(state, tmp_path):
     source = {"m_source.l_linear.weight": torch.ones(1, 9), "noise_convs.0.bias": torch.ones(8)}
     with pytest.raises(Refusal, match=r"is NSF-HiFiGAN\. This release lacks it"):
         import_checkpoint(save(tmp_path, {"generator": state | source}, SMALL))
+
+
+def test_waveglow_is_not_called_a_hifigan(tmp_path):
+    with pytest.raises(Refusal, match="is WaveGlow"):
+        import_checkpoint(save(tmp_path, {"WN.0.cond_layer.bias": torch.ones(8)}))
 
 
 def test_a_config_may_have_another_name_or_be_given(state, tmp_path, capsys):

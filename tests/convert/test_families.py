@@ -41,23 +41,25 @@ def edit(file, change):
 
 
 @pytest.mark.parametrize(
-    ("case", "compared", "notice"),
-    [
-        ("speecht5", slice(None), "those of speecht5 mels"),
-        ("audioldm", slice(16 * 160), "its very end differs"),
-        ("speechbrain", slice(5 * 256, 12 * 256), "up to 5 frames at each end differ"),
-        ("parallel_wavegan", slice(None), "Wrote"),
-        ("coqui", slice(None), "Wrote"),
-        ("hifigan_tpu", slice(None), "Wrote"),
-    ],
+    "case", ["speecht5", "audioldm", "speechbrain", "parallel_wavegan", "coqui", "hifigan_tpu"]
 )
-def test_its_own_mel_and_audio(case, compared, notice, tmp_path, capsys):
+def test_its_own_mel_and_audio(case, tmp_path, capsys):
     assert run(["import", str(UPSTREAM / case), f"--output={tmp_path}"]) == 0
-    assert notice in capsys.readouterr().err
+    assert (f"those of {case} mels" in capsys.readouterr().err) == (
+        case in ("speecht5", "audioldm")
+    )
     vocoder, expected = vocoder_tpu.load(tmp_path), np.load(UPSTREAM / case / "expected.npz")
     clip = RECORDING[: 4096 if case == "speechbrain" else 3072]
     recorded.assert_close(vocoder.mel(clip, vocoder.sample_rate), expected["mel"], 3e-4)
-    recorded.assert_close(vocoder(expected["mel"])[compared], expected["audio"][compared])
+    samples = len(expected["mel"]) * vocoder.hop_length  # AudioLDM's code makes a few more.
+    recorded.assert_close(vocoder(expected["mel"]), expected["audio"][:samples])
+
+
+@pytest.mark.parametrize("case", ["audioldm", "speechbrain"])
+def test_a_stream_has_the_same_ends(case):
+    vocoder, expected = vocoder_tpu.load(UPSTREAM / case), np.load(UPSTREAM / case / "expected.npz")
+    audio = np.concatenate(list(vocoder.stream(expected["mel"][:, None])))
+    recorded.assert_close(audio, expected["audio"][: len(expected["mel"]) * vocoder.hop_length])
 
 
 COQUI_AUDIO = {
@@ -75,6 +77,13 @@ def test_coquis_other_mels(name, tmp_path):
     edit(folder / "config.json", lambda config: config["audio"].update(COQUI_AUDIO[name]))
     mel = log_mel(RECORDING[:3072], model_of(folder).mel_spec)
     recorded.assert_close(mel, np.load(folder / "other_mels.npz")[name], 3e-4)
+
+
+def test_coquis_config_may_have_comments(tmp_path):
+    file = copied("coqui", tmp_path) / "config.json"
+    opening = '{ // The "audio" is below.\n "url": "tcp://localhost", // "\n'
+    file.write_text(file.read_text().replace("{", opening, 1), "utf-8-sig", newline="\r\n")
+    assert model_of(file.parent) == model_of(UPSTREAM / "coqui")
 
 
 def test_parallel_wavegans_statistics_are_needed_and_may_be_numpys(tmp_path):

@@ -141,7 +141,8 @@ def test_a_published_size_hift_has_cosyvoices_keys_and_needs_no_config(tmp_path)
 
 def test_a_hift_may_be_described_by_cosyvoices_yaml(tmp_path):
     _, config = read(path := export(tmp_path, HIFT))
-    file = epath.Path(tmp_path / "cosyvoice.yaml")
+    file, expected = tmp_path / "cosyvoice.yaml", with_mel(import_checkpoint(path)[0], max_hz=3000)
+    (tmp_path / "config.json").write_text("{}")  # As in CosyVoice's repositories.
 
     def imported(**changes):
         hift = config["hift"] | {"f0_predictor": config["f0_predictor"]} | changes
@@ -149,9 +150,9 @@ def test_a_hift_may_be_described_by_cosyvoices_yaml(tmp_path):
             f"hift: !new:cosyvoice.HiFTGenerator {json.dumps(hift)}\n"
             f"feat_extractor: !name:mel_spectrogram {json.dumps(config['mel'] | {'fmax': 3000})}"
         )
-        return import_checkpoint(path, file)[0]
+        return import_checkpoint(path)[0]
 
-    assert imported() == with_mel(import_checkpoint(path)[0], max_hz=3000)
+    assert imported() == expected
     with pytest.raises(Refusal, match="nsf_alpha"):
         imported(nsf_alpha=0.2)
 
@@ -177,6 +178,7 @@ def test_a_config_in_the_way_is_kept(tmp_path):
         (with_mel(HIFIGAN, pad_mode="constant"), "mel.pad_mode"),
         (HIFIGAN.clone(block_depth=1, band_means=(1.0,) * 80), "model.band_means"),
         (HIFIGAN.clone(block_dilations=((1, 2, 3, 4),)), "model.block_dilations"),
+        (HIFIGAN.clone(reflection_padded=True), "model.reflection_padded"),
         (HIFT.clone(block_depth=1), "model.block_depth"),
         (HIFT.clone(interpolated_phase=False), "model.interpolated_phase"),
         (with_mel(HIFT, sample_rate=22050), "model.interpolated_phase"),

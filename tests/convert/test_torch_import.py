@@ -17,6 +17,8 @@ from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.convert.commands import import_model
 from vocoder_tpu.convert.importing import import_checkpoint
+from vocoder_tpu.convert.torch_export import export_torch
+from vocoder_tpu.inference.vocoder import Vocoder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*:FutureWarning")
 
@@ -118,13 +120,14 @@ def test_any_geometry_and_naming(resblock, norm, tmp_path):
     recorded.assert_close(run(model, params, mel), theirs(torch.from_numpy(mel)).numpy())
 
 
-def test_an_odd_overhang_differs_only_at_the_end_and_says_so(tmp_path, capsys):
-    config, mel = SMALL | {"upsample_kernel_sizes": [16, 10]}, random_mel(9, 20)[None]
+def test_odd_kernels_end_a_clip_as_in_pytorch_and_export_unchanged(tmp_path):
+    config, mel = SMALL | {"upsample_kernel_sizes": [15, 10]}, random_mel(9, 20)
     theirs = torch_models.HifiGan(config).requires_grad_(False)
-    audio = run(*import_checkpoint(save(tmp_path, theirs.state_dict(), config)), mel)
-    assert audio.shape == (1, 360)
-    recorded.assert_close(audio[:, :340], theirs(torch.from_numpy(mel)).numpy()[:, :340])
-    assert "its very end differs" in capsys.readouterr().err
+    model, params = import_checkpoint(save(tmp_path, theirs.state_dict(), config))
+    expected = theirs(torch.from_numpy(mel[None]))[0, :360].numpy()
+    recorded.assert_close(Vocoder(model, params)(mel), expected)
+    export_torch(path := epath.Path(tmp_path / "out/g_1"), model, params)
+    assert import_checkpoint(path)[0] == model
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

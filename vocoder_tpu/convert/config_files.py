@@ -56,6 +56,12 @@ def assignments(statements: list[ast.stmt], names: Config) -> Config:
     return names
 
 
+def uncommented(content: bytes) -> str:
+    """Coqui's published configs have // comments. A string is matched only to pass over it."""
+    text = content.decode(json.detect_encoding(content))
+    return re.sub(r'("(?:\\.|[^"\\])*")|//.*', r"\1", text)
+
+
 def read_config_file(file: epath.Path) -> Config:
     """Raises a ValueError if it is no mapping."""
     content = file.read_bytes()
@@ -63,7 +69,7 @@ def read_config_file(file: epath.Path) -> Config:
         if file.suffix == ".py":
             return assignments(ast.parse(content).body, {})
         is_yaml = file.suffix in YAML_SUFFIXES
-        config = yaml.load(content, InertLoader) if is_yaml else json.loads(content)
+        config = yaml.load(content, InertLoader) if is_yaml else json.loads(uncommented(content))
     except (yaml.YAMLError, SyntaxError, KeyError, AttributeError, RecursionError) as error:
         raise ValueError(" ".join(str(error).split())) from None
     require(isinstance(config, dict), "It is not a mapping of names to values.")

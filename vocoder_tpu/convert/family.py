@@ -72,7 +72,7 @@ class Family:
         return True
 
     def describes(self, config: Config) -> bool:
-        """Whether a file that happens to lie beside the checkpoint is meant to be its config."""
+        """Whether a file of the usual name is its config, and not that of a larger model."""
         return True
 
     def read_config(self, config: Config, checkpoint: Checkpoint) -> Any:
@@ -103,9 +103,9 @@ class Family:
         """Where their trainer saves the critics of the checkpoint `name`, if those can be read."""
         return None
 
-    def read_critics(self, state: StateDict) -> tuple[dict[str, Any], Params] | None:
-        """A config's `critics` fields, and their variables. None if they are of another design."""
-        raise NotImplementedError
+    def critic_fields(self, critics: Checkpoint) -> dict[str, Any]:
+        """A config's `critics` fields, supposing that their trainer wrote the file."""
+        return {}
 
     # The rest is for `export --format=torch`.
 

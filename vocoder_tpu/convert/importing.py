@@ -4,9 +4,8 @@ import collections
 import contextlib
 import dataclasses
 import fnmatch
-from typing import Any
+import re
 
-import jax
 import numpy as np
 from etils import epath
 from flax import traverse_util
@@ -25,6 +24,8 @@ from vocoder_tpu.models.base import VocoderModel
 GIVE_CONFIG = "Put the config that it was trained with beside it, or `import` it with --config"
 CONFIG_SUFFIXES = (".json", *YAML_SUFFIXES)
 MAX_CONFIG_BYTES = 2**20  # A larger file beside the checkpoint is a manifest or a log.
+EMA = re.compile(r"(?<![a-z])ema(?![a-z])", re.IGNORECASE)
+OPTIMIZER = re.compile(r"optim(izers?)?(?![a-z])")
 
 
 def import_checkpoint(
@@ -55,20 +56,6 @@ def import_checkpoint(
     return model, params
 
 
-def import_critics(path: epath.Path) -> tuple[dict[str, Any], Params] | None:
-    """The fields and variables of the critics that were saved beside the checkpoint `path`."""
-    for family in (each() for each in FAMILIES.all().values()):
-        name = family.critics_file(path.name)
-        if name and (path.parent / name).exists():
-            critics = family.read_critics(fold_gains(read_tensors(path.parent / name)))
-            if critics and all(np.isfinite(x).all() for x in jax.tree.leaves(critics[1])):
-                tell(f"Took the critics from {name}, for fine-tuning.")
-                return critics
-            tell(f"The critics in {name} are of another design, or not finite, and were left out.")
-            break
-    return None
-
-
 def recognise(whole: Checkpoint) -> tuple[Family, Checkpoint]:
     path, state = whole.path, whole.tensors
     found = collections.defaultdict(list)
@@ -76,12 +63,13 @@ def recognise(whole: Checkpoint) -> tuple[Family, Checkpoint]:
         for key in (key for key in state if f".{key}".endswith(f".{family.anchor}")):
             prefix = key.removesuffix(family.anchor)
             part = dataclasses.replace(whole, tensors=under(prefix, state, family), prefix=prefix)
-            if family().recognises(part):
+            # An optimizer's moments may have the very keys of the weights.
+            if not OPTIMIZER.search(prefix) and family().recognises(part):
                 found[family].append(part)
     lacking = lacking_architecture(state)
     if (chosen := most_specific(found)) and not lacking:
         # A moving average of the weights is saved because it is the better one to listen to.
-        first, *others = sorted(found[type(chosen)], key=lambda part: "ema" not in part.prefix)
+        first, *others = sorted(found[type(chosen)], key=lambda part: not EMA.search(part.prefix))
         if others:
             tell(f"{path} holds {len(others) + 1} generators. Using that under {first.prefix!r}.")
         return chosen, first
@@ -107,16 +95,12 @@ def is_config_of(family: Family, file: epath.Path) -> bool:
 
 
 def read_model(family: Family, checkpoint: Checkpoint) -> tuple[VocoderModel, Params]:
-    """By --config, the usual config, the weights alone, or the one config nearby that fits."""
+    """By --config, the usual config, the one config nearby that fits, or the weights alone."""
     usual = checkpoint.path.parent / family.config_name
     if checkpoint.config_file or is_config_of(family, usual):
         return read_with(checkpoint.config_file or usual, family, checkpoint)
-    if model := family.without_config(checkpoint):
-        expected = f"{family.title} as published. {GIVE_CONFIG}"
-        params = read_params(family, checkpoint, model, expected)
-        tell(f"Taking {checkpoint.path.name} for {family.title}, whose mel is {model.mel_spec}.")
-        return model, params
-    if usual.exists():
+    published = family.without_config(checkpoint)
+    if usual.exists() and not published:
         return read_with(usual, family, checkpoint)
     fitting = {}
     for file in sorted(usual.parent.iterdir()):
@@ -127,6 +111,13 @@ def read_model(family: Family, checkpoint: Checkpoint) -> tuple[VocoderModel, Pa
                 raise
             except Refusal:
                 continue
+    if published and not fitting:
+        expected = f"{family.title} as published. {GIVE_CONFIG}"
+        params = read_params(family, checkpoint, published, expected)
+        tell(
+            f"Taking {checkpoint.path.name} for {family.title}, whose mel is {published.mel_spec}."
+        )
+        return published, params
     require(
         fitting,
         f"{usual} is missing, and the weights do not hold the geometry or the mel definition. "

@@ -7,6 +7,7 @@ MARKS = {
     "flow.flows.0": "VITS, whose decoder takes latents and not mels",
     "noise_res.0": "HiFTNet or StyleTTS 2, whose source differs from CosyVoice's HiFT",
     "noise_convs.0": "NSF-HiFiGAN",
+    "WN.0": "WaveGlow",
     "cond_layer": "a HiFi-GAN that takes a speaker embedding",
     "unit_embedding": "a HiFi-GAN that takes discrete units",
     "h_zrh_fc": "wavegru-vocoder's later WaveGRU, which has another GRU cell",

@@ -69,14 +69,15 @@ def open_checkpoint(
     mel: MelSpec | None = None,
 ) -> Opened:
     """`path` is another trainer's checkpoint, or its folder."""
+    from vocoder_tpu.convert.critics import import_critics
     from vocoder_tpu.convert.folders import choose_weights
-    from vocoder_tpu.convert.importing import import_checkpoint, import_critics
+    from vocoder_tpu.convert.importing import import_checkpoint
 
     if path.exists() and path.is_dir():
         path = path / choose_weights(name, names_in(path))
     model, params = import_checkpoint(path, config, mel)
     description = describe_model(model) | origin(name, None)
-    return with_critics(description, {"model": params}, critics and import_critics(path))
+    return with_critics(description, {"model": params}, critics and import_critics(path, config))
 
 
 def with_critics(description: dict[str, Any], state: dict[str, Any], critics: Any) -> Opened:
@@ -85,6 +86,5 @@ def with_critics(description: dict[str, Any], state: dict[str, Any], critics: An
     from vocoder_tpu.models.critics.ensemble import default_critic_fields
 
     fields, variables = critics
-    return description | {"critics": default_critic_fields() | fields}, state | {
-        "critics": variables
-    }
+    fields = default_critic_fields() | fields
+    return description | {"critics": fields}, state | {"critics": variables}

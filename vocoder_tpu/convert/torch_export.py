@@ -28,9 +28,8 @@ def export_torch(
     config_file = path.parent / family.config_name
     require(path != config_file, f"{path} is the config's name. Choose another --output.")
     model, params = family.expressible(model, params)
-    state = family.packed(to_state_dict(family.tensor, model, params), model) | family.constants(
-        model
-    )
+    state = family.packed(to_state_dict(family.tensor, model, params), model)
+    state |= family.constants(model)
     config = family.write_config(model)
     # A config that is there may be other checkpoints' too, so it is never replaced.
     in_the_way = config_file.exists() if config else is_config_of(family, config_file)

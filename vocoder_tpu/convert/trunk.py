@@ -14,6 +14,7 @@ from vocoder_tpu.convert.family import Family
 from vocoder_tpu.convert.forms import require_mel, with_input_scale
 from vocoder_tpu.convert.tensors import ParamPath, Tensor, in_layer, transposed_conv
 from vocoder_tpu.models.generator import Generator
+from vocoder_tpu.models.hifigan import HifiGan
 
 Trunk = TypeVar("Trunk", bound=Generator)
 
@@ -37,6 +38,7 @@ COQUI_SIZES = TRUNK_SIZES | {
     "upsample_rates": "upsample_factors",
 }
 BRANCHES = {2: 3, 1: 2}  # How many dilations the authors' block of each depth reads.
+PERIODS = (2, 3, 5, 7, 11)  # Of the authors' period critics.
 
 
 class TrunkFamily(Family):
@@ -59,12 +61,15 @@ class TrunkFamily(Family):
         return in_layer(name, path[-1], normed=True)
 
     def caveat(self, model: Any) -> str | None:
-        if any((k - rate) % 2 for k, rate in zip(model.upsample_kernels, model.upsample_rates)):
+        if any(dropped_overhangs(model)):
             return (
                 "An upsampling kernel exceeds its rate by an odd number, so their code makes a few "
                 "samples too many. Here a clip is frames * hop long, and its very end differs."
             )
         return None
+
+    def critics_file(self, name: str) -> str | None:
+        return f"do_{name[2:]}" if name.startswith("g_") else None
 
     def expressible(self, model: Any, params: Params) -> tuple[Any, Params]:
         require_authors_mel(model.mel_spec)
@@ -113,14 +118,24 @@ def require_authors_mel(spec: MelSpec) -> None:
     require_mel(spec, dataclasses.replace(spec.plain(), centered=False, pad_mode=pad_mode))
 
 
-def plain_trunk(model: Trunk, params: Params) -> tuple[Trunk, Params]:
-    """The same function, of an unscaled mel, with each kernel an even number above its rate.
+def with_overhang(model: HifiGan) -> HifiGan:
+    return model.clone(keeps_overhang=any(model.overhangs))
 
-    Otherwise their upsampling makes a position too many. A leading zero tap changes nothing else.
+
+def dropped_overhangs(model: Generator) -> list[int]:
+    """For each stage, how many positions PyTorch makes and this model does not."""
+    kept = isinstance(model, HifiGan) and model.keeps_overhang
+    return [0 if kept else overhang for overhang in model.overhangs]
+
+
+def plain_trunk(model: Trunk, params: Params) -> tuple[Trunk, Params]:
+    """The same function, of an unscaled mel, with upsampling of the lengths that PyTorch's makes.
+
+    A leading tap of zeros removes an overhang, and changes nothing else.
     """
     plain, kernels = params | {"stem": with_input_scale(params["stem"], model)}, []
-    for stage, (taps, rate) in enumerate(zip(model.upsample_kernels, model.upsample_rates)):
-        layer, extra = params[f"upsample_{stage}"], (taps - rate) % 2
+    for stage, (taps, extra) in enumerate(zip(model.upsample_kernels, dropped_overhangs(model))):
+        layer = params[f"upsample_{stage}"]
         kernel = np.pad(layer["kernel"], [(extra, 0), (0, 0), (0, 0)])
         plain[f"upsample_{stage}"] = layer | {"kernel": kernel}
         kernels.append(taps + extra)

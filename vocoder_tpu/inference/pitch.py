@@ -8,8 +8,7 @@ import numpy as np
 
 from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.inference.arguments import MAX_F0_HZ
-from vocoder_tpu.models.base import VocoderModel
-from vocoder_tpu.models.hift.source import VOICED_ABOVE_HZ
+from vocoder_tpu.models.base import VOICED_ABOVE_HZ, VocoderModel
 
 PIECE_FRAMES = (16, 128, 1024)  # Without context.
 

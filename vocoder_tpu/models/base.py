@@ -13,6 +13,8 @@ from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.registry import Registry
 from vocoder_tpu.models.window import Renderer, Window
 
+VOICED_ABOVE_HZ = 10.0  # A frame of a lower F0 is unvoiced.
+
 
 class VocoderModel(nn.Module):
     """A network that turns `mel_spec` frames into audio. Its fields are its architecture."""

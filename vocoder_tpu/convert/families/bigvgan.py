@@ -4,8 +4,7 @@ from typing import Any
 
 from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.errors import require
-from vocoder_tpu.convert.bigvgan_critics import read_critics
-from vocoder_tpu.convert.config_files import Config, read_sizes, write_sizes
+from vocoder_tpu.convert.config_files import Config, read_sizes, whole_numbers, write_sizes
 from vocoder_tpu.convert.family import FAMILIES, Checkpoint
 from vocoder_tpu.convert.forms import require_form
 from vocoder_tpu.convert.tensors import (
@@ -15,12 +14,27 @@ from vocoder_tpu.convert.tensors import (
     in_layer,
     transposed_conv,
 )
-from vocoder_tpu.convert.trunk import TRUNK_SIZES, TrunkFamily, numbered, read_mel, write_mel
+from vocoder_tpu.convert.trunk import (
+    PERIODS,
+    TRUNK_SIZES,
+    TrunkFamily,
+    numbered,
+    read_mel,
+    write_mel,
+)
 from vocoder_tpu.kernels.low_pass import LOW_PASS
 from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.bigvgan import BigVgan
 
 SIZES = TRUNK_SIZES | {"width": "upsample_initial_channel"}
+# As published. No weight shows a period or a hop, so a config that has its own is believed.
+CRITICS = {
+    "mpd_reshapes": list(PERIODS),
+    "resolutions": [[1024, 120, 600], [2048, 240, 1200], [512, 50, 240]],
+    "cqtd_hop_lengths": [512, 256, 256],
+    "cqtd_n_octaves": [9, 9, 9],
+    "cqtd_bins_per_octaves": [24, 36, 48],
+}
 
 
 @FAMILIES.register("bigvgan")
@@ -67,10 +81,15 @@ class NvidiaBigVgan(TrunkFamily):
         }
 
     def critics_file(self, name: str) -> str | None:
-        return "bigvgan_discriminator_optimizer.pt" if name == "bigvgan_generator.pt" else None
+        published = name == "bigvgan_generator.pt"
+        return "bigvgan_discriminator_optimizer.pt" if published else super().critics_file(name)
 
-    def read_critics(self, state: StateDict) -> tuple[dict[str, Any], Params] | None:
-        return read_critics(state)
+    def critic_fields(self, critics: Checkpoint) -> dict[str, Any]:
+        config = CRITICS | critics.peek(self.config_name)
+        periods, resolutions, *cqt = (whole_numbers(config[name]) for name in CRITICS)
+        if "mrd.discriminators.0.conv_pres.0.bias" in critics.tensors:
+            return {"periods": periods, "cqt_resolutions": tuple(zip(*cqt))}
+        return {"periods": periods, "resolutions": resolutions, "bigvgan_spectrograms": True}
 
     def writes(self, model: VocoderModel) -> bool:
         return type(model) is BigVgan

@@ -11,7 +11,7 @@ from vocoder_tpu.audio.mel_formats import CENTERED
 from vocoder_tpu.convert.config_files import Config, read_sizes
 from vocoder_tpu.convert.families.hifigan import AuthorsHifiGan
 from vocoder_tpu.convert.family import FAMILIES, Checkpoint, require_supported
-from vocoder_tpu.convert.trunk import COQUI_SIZES, read_blocks
+from vocoder_tpu.convert.trunk import COQUI_SIZES, read_blocks, with_overhang
 from vocoder_tpu.convert.weight_files import read_tensors
 from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.hifigan import HifiGan
@@ -42,7 +42,7 @@ class CoquiHifiGan(AuthorsHifiGan):
     def read_config(self, config: Config, checkpoint: Checkpoint) -> HifiGan:
         arguments, spec = config[ARGUMENTS], read_mel(DEFAULTS | config["audio"], checkpoint)
         sizes = read_blocks(read_sizes(arguments, COQUI_SIZES), arguments["resblock_type"])
-        return HifiGan(mel_spec=spec, **sizes, zero_padded=True)
+        return with_overhang(HifiGan(mel_spec=spec, **sizes, zero_padded=True))
 
     def writes(self, model: VocoderModel) -> bool:
         return False

@@ -6,17 +6,17 @@ import jax
 import numpy as np
 
 from vocoder_tpu.base.arrays import Params
-from vocoder_tpu.convert.authors_critics import read_critics
 from vocoder_tpu.convert.config_files import Config, read_sizes, write_sizes
 from vocoder_tpu.convert.family import FAMILIES, Checkpoint
 from vocoder_tpu.convert.forms import require_form
-from vocoder_tpu.convert.tensors import StateDict
 from vocoder_tpu.convert.trunk import (
     BRANCHES,
+    PERIODS,
     TRUNK_SIZES,
     TrunkFamily,
     read_blocks,
     read_mel,
+    with_overhang,
     write_mel,
 )
 from vocoder_tpu.models.base import VocoderModel
@@ -24,6 +24,7 @@ from vocoder_tpu.models.hifigan import HifiGan
 
 SIZES = TRUNK_SIZES | {"width": "upsample_initial_channel"}
 AUTHORS_BANDS = 80  # Written into their first convolution.
+REFLECTS = "model.reflection_padded is set, and their layers pad with zeros"
 
 
 @FAMILIES.register("hifigan")
@@ -39,13 +40,10 @@ class AuthorsHifiGan(TrunkFamily):
     def read_config(self, config: Config, checkpoint: Checkpoint) -> HifiGan:
         sizes = read_blocks(read_sizes(config, SIZES), config["resblock"])
         padded = bool(config.get("zero_padded", True))
-        return HifiGan(mel_spec=read_mel(config), **sizes, zero_padded=padded)
+        return with_overhang(HifiGan(mel_spec=read_mel(config), **sizes, zero_padded=padded))
 
-    def critics_file(self, name: str) -> str | None:
-        return f"do_{name[2:]}" if name.startswith("g_") else None
-
-    def read_critics(self, state: StateDict) -> tuple[dict[str, Any], Params] | None:
-        return read_critics(state)
+    def critic_fields(self, critics: Checkpoint) -> dict[str, Any]:
+        return {"periods": PERIODS, "scales": 3, "torch_scale_padding": True}
 
     def writes(self, model: VocoderModel) -> bool:
         return type(model) is HifiGan
@@ -58,6 +56,7 @@ class AuthorsHifiGan(TrunkFamily):
             f"{model.block_depth} has only {count}",
         )
         require_form(not model.band_means, "model.band_means is set, and model.block_depth is 1")
+        require_form(not model.reflects, REFLECTS)
         return fill_blocks(*super().expressible(model, params))
 
     def write_config(self, model: HifiGan) -> Config:

@@ -56,7 +56,7 @@ class CosyVoiceHift(TrunkFamily):
         return "hift" in config and "mel" in config  # As `write_config` writes it.
 
     def read_config(self, config: Config, checkpoint: Checkpoint) -> Hift:
-        """From `export`'s config, or from a cosyvoice.yaml that --config names."""
+        """From `export`'s config, or from a cosyvoice.yaml."""
         arguments = config["hift"]
         mel = read_mel(config.get("feat_extractor") or config["mel"])
         predictor = config.get("f0_predictor") or arguments["f0_predictor"]

@@ -5,7 +5,7 @@ from vocoder_tpu.audio.mel_formats import CENTERED
 from vocoder_tpu.convert.config_files import TAG, Config, read_sizes
 from vocoder_tpu.convert.family import FAMILIES, Checkpoint, require_supported
 from vocoder_tpu.convert.tensors import ParamPath, Tensor
-from vocoder_tpu.convert.trunk import COQUI_SIZES, TrunkFamily, read_blocks, within
+from vocoder_tpu.convert.trunk import COQUI_SIZES, TrunkFamily, read_blocks, with_overhang, within
 from vocoder_tpu.models.hifigan import HifiGan
 
 MEL_SIZES = {
@@ -38,17 +38,10 @@ class SpeechBrainHifiGan(TrunkFamily):
         )
         arguments = config["generator"]
         sizes = read_blocks(read_sizes(arguments, COQUI_SIZES), arguments["resblock_type"])
-        # It never saw zeros at an end, and a log-mel of zeros is loud.
-        return HifiGan(mel_spec=spec, **sizes, zero_padded=False)
+        return with_overhang(HifiGan(mel_spec=spec, **sizes, reflection_padded=True))
 
     def tensor(self, path: ParamPath, model: HifiGan) -> Tensor:
         return within("conv", super().tensor(path, model))
-
-    def caveat(self, model: HifiGan) -> str:
-        return (
-            "SpeechBrain reflects each layer's input at the ends of a clip. Here silence lies "
-            f"beyond them, so up to {model.context_frames} frames at each end differ."
-        )
 
 
 def read_mel(arguments: Config) -> MelSpec:

@@ -10,10 +10,11 @@ from vocoder_tpu.audio.mel_formats import DEFINITIONS
 from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.errors import require, tell
 from vocoder_tpu.convert.config_files import Config, read_sizes, write_sizes
-from vocoder_tpu.convert.families.hifigan import AUTHORS_BANDS, SIZES, AuthorsHifiGan
+from vocoder_tpu.convert.families.hifigan import AUTHORS_BANDS, REFLECTS, SIZES, AuthorsHifiGan
 from vocoder_tpu.convert.family import FAMILIES, Checkpoint, require_supported
+from vocoder_tpu.convert.forms import require_form
 from vocoder_tpu.convert.tensors import ParamPath, StateDict, Tensor
-from vocoder_tpu.convert.trunk import plain_trunk
+from vocoder_tpu.convert.trunk import plain_trunk, with_overhang
 from vocoder_tpu.layers.activations import LEAK
 from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.description import with_tuples
@@ -35,12 +36,13 @@ class SpeechT5HifiGan(AuthorsHifiGan):
         sizes = read_sizes(config, SIZES)
         spec = read_mel(config, math.prod(sizes["upsample_rates"]), checkpoint)
         means = checkpoint.tensors.get("mean", np.zeros(1)) * config["normalize_before"]
-        return HifiGan(
+        model = HifiGan(
             mel_spec=spec,
             **sizes,
             zero_padded=bool(config.get("zero_padded", True)),
             band_means=tuple(means.tolist()) if means.any() else (),
         )
+        return with_overhang(model)
 
     def unpacked(self, checkpoint: Checkpoint, config: Config) -> StateDict:
         """Each band's scale moves into the first layer. Its mean cannot: zeros are padded after."""
@@ -64,6 +66,7 @@ class SpeechT5HifiGan(AuthorsHifiGan):
         )
 
     def expressible(self, model: HifiGan, params: Params) -> tuple[HifiGan, Params]:
+        require_form(not model.reflects, REFLECTS)
         means = tuple(np.array(model.band_means, np.float32).tolist())
         return plain_trunk(model.clone(band_means=means if any(means) else ()), params)
 

@@ -3,13 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Iterator
+from typing import Literal
 
 import flax.linen as nn
 import jax
 from jax.typing import DTypeLike
 
 from vocoder_tpu.base.errors import require
-from vocoder_tpu.layers.conv import Conv, Norm
+from vocoder_tpu.layers.conv import Conv, Norm, Padding
 from vocoder_tpu.models.critics.base import (
     CRITICS,
     FULL_WIDTH,
@@ -35,6 +36,7 @@ class ScaleCritic(nn.Module):
 
     norm: Norm
     width: int
+    torch_padding: bool
 
     @nn.compact
     def __call__(self, audio: jax.Array) -> Features:
@@ -42,22 +44,27 @@ class ScaleCritic(nn.Module):
         for i, (channels, taps, stride, groups) in enumerate(SCALE_LAYERS):
             channels = scaled(channels, self.width)
             groups = math.gcd(max(groups * self.width // FULL_WIDTH, 1), inputs, channels)
+            padding: Padding | Literal["SAME"] = (
+                ((taps // 2, taps // 2),) if self.torch_padding else "SAME"
+            )
             layers.append(
-                Conv(channels, taps, stride, groups=groups, norm=self.norm, name=f"conv_{i}")
+                Conv(channels, taps, stride, 1, groups, padding, self.norm, name=f"conv_{i}")
             )
             inputs = channels
         return run_layers(audio[..., None], [*layers, Conv(1, 3, norm=self.norm, name="head")])
 
 
-def halve_rate(audio: jax.Array) -> jax.Array:
-    """Averages windows of four samples, counting only the real ones at the ends."""
-    return nn.avg_pool(audio[..., None], (4,), (2,), "SAME", count_include_pad=False)[..., 0]
+def halve_rate(audio: jax.Array, torch_padding: bool) -> jax.Array:
+    """Averages windows of four samples. Only PyTorch's counts the zeros beyond the ends."""
+    padding = ((2, 2),) if torch_padding else "SAME"
+    return nn.avg_pool(audio[..., None], (4,), (2,), padding, torch_padding)[..., 0]
 
 
 @CRITICS.register("scale")
 @dataclasses.dataclass(frozen=True)
 class MultiScale(CriticFamily):
     scales: int = 0  # Each after the first hears the audio at half the rate of the one before.
+    torch_scale_padding: bool = False  # As in PyTorch code: layers and pooling pad both ends alike.
 
     def __post_init__(self) -> None:
         require(self.scales >= 0, f"critics.scales is {self.scales}: it must be 0 or more.")
@@ -67,6 +74,7 @@ class MultiScale(CriticFamily):
 
     def judge(self, audio: jax.Array, sample_rate: int, dtype: DTypeLike) -> Iterator[Features]:
         for scale in range(self.scales):
-            audio = halve_rate(audio) if scale else audio
+            audio = halve_rate(audio, self.torch_scale_padding) if scale else audio
             norm: Norm = "weight" if scale else "spectral"
-            yield ScaleCritic(norm, self.width, name=f"scale_{scale}")(audio.astype(dtype))
+            critic = ScaleCritic(norm, self.width, self.torch_scale_padding, name=f"scale_{scale}")
+            yield critic(audio.astype(dtype))

@@ -9,11 +9,11 @@ import numpy as np
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.layers.edges import Edges
 from vocoder_tpu.layers.phase import lock_phase, to_cycles, to_ticks, wrap
+from vocoder_tpu.models.base import VOICED_ABOVE_HZ
 from vocoder_tpu.models.window import frame_keys
 
 HARMONICS = 9
 AMPLITUDE = 0.1
-VOICED_ABOVE_HZ = 10.0
 VOICED_NOISE, UNVOICED_NOISE = 0.003, AMPLITUDE / 3
 
 # Between frames, CosyVoice 1 holds F0, CosyVoice 2 interpolates the phase, and CosyVoice 3 holds
