@@ -8,6 +8,7 @@ from etils import epath
 from tests import recorded
 from tests.small_models import HIFT, MEL, random_mel, random_params
 from vocoder_tpu.convert.families.causal_hift import PUBLISHED
+from vocoder_tpu.convert.family import Checkpoint
 from vocoder_tpu.convert.importing import import_checkpoint, read_params, recognise
 from vocoder_tpu.convert.onnx_export import export_onnx
 from vocoder_tpu.convert.tensors import fold_gains
@@ -27,7 +28,8 @@ def vocoder():
 
 def test_cosyvoice_3s_checkpoint_is_recognised_and_gives_its_audio():
     expected = recorded.arrays("hift_causal")
-    family, checkpoint = recognise("hift.pt", fold_gains(recorded.tensors("hift_causal")))
+    whole = Checkpoint(epath.Path("hift.pt"), fold_gains(recorded.tensors("hift_causal")))
+    family, checkpoint = recognise(whole)
     model = family.without_config(checkpoint)
     variables = {"params": read_params(family, checkpoint, model, "as published")}
     inputs = {
