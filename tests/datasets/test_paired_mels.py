@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -132,13 +134,14 @@ def first_mel(folder, **options):
 
 
 @pytest.mark.parametrize("suffix", ["npz", "pt"])
-def test_mels_in_other_files_are_trained_on(tmp_path, suffix):
+def test_mels_in_other_files_are_trained_on(tmp_path, suffix, monkeypatch):
     (tmp_path / "in").mkdir()
     if suffix == "npz":
         np.savez(tmp_path / "in/1.npz", mel=predicted(1))
     else:
         torch = pytest.importorskip("torch")
         torch.save(torch.tensor(predicted(1).T), tmp_path / "in/1.pt")
+        monkeypatch.setitem(sys.modules, "torch", None)  # As in run.sh's environment.
     np.testing.assert_allclose(first_mel(tmp_path), predicted(1), atol=3e-4)
     np.testing.assert_allclose(
         first_mel(tmp_path, mels="none"), log_mel(sample(1), SPEC), atol=3e-4

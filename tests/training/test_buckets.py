@@ -23,7 +23,7 @@ from tests.speech import RATE, sample
 from vocoder_tpu.audio.mel import MelSpec, log_mel
 from vocoder_tpu.datasets.offline_tfds import tfds
 from vocoder_tpu.datasets.prepare import DataRequest, prepare
-from vocoder_tpu.datasets.store import Span
+from vocoder_tpu.datasets.spans import Span
 
 pytestmark = pytest.mark.slow
 TRAIN = ("train", "--config=wavegru:tiny", "--data=gs://bucket/speech")

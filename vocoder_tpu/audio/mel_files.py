@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from vocoder_tpu.base.errors import Explained, Refusal, import_extra, require
+from vocoder_tpu.base.errors import Explained, Refusal, require
 from vocoder_tpu.storage.files import PathLike, is_remote, local_copy
+from vocoder_tpu.storage.torch_files import read_torch_or_pickle
 
 MEL_SUFFIXES = {".npy", ".npz", ".pt"}
 FRAMES_FIRST, BANDS_FIRST = "frames_first", "bands_first"
@@ -30,7 +31,6 @@ def tensor_to_numpy(tensor: Any) -> np.ndarray:
 def read_array(path: PathLike) -> np.ndarray:
     """The one array in a file. That of a local `.npy` is mapped, and not yet read."""
     suffix = PurePath(path).suffix.lower()
-    torch: Any = import_extra("torch", "torch") if suffix == ".pt" else None
 
     def contents(local: Path) -> list[Any]:
         if suffix == ".npy":
@@ -39,8 +39,11 @@ def read_array(path: PathLike) -> np.ndarray:
         if suffix == ".npz":
             with local.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 return list(archive.values())
-        saved = torch.load(local, map_location="cpu", weights_only=True)
-        return list(map(tensor_to_numpy, saved.values() if isinstance(saved, dict) else [saved]))
+        with local.open("rb") as file:
+            saved = read_torch_or_pickle(file)
+        tensors = saved.values() if isinstance(saved, dict) else [saved]
+        # NumPy does not count bfloat16 as a float.
+        return [x.astype(np.float32) if x.dtype.name == "bfloat16" else x for x in tensors]
 
     try:
         with local_copy(path) as local:

@@ -21,8 +21,6 @@ from vocoder_tpu.datasets.request import DataRequest
 from vocoder_tpu.datasets.tfds_speech import TfdsSpeech
 from vocoder_tpu.storage.files import absolute
 
-__all__ = ["DataRequest", "corpus_identity", "data_folders", "prepare"]
-
 MOST_SKIPPED_NAMED = 100
 
 

@@ -1,6 +1,5 @@
 """Synthesizing many files into a folder."""
 
-import os
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -22,8 +21,7 @@ from vocoder_tpu.base.errors import name_some, require, tell
 from vocoder_tpu.datasets.folder import AUDIO_SUFFIXES, find_files
 from vocoder_tpu.inference.vocoder import Vocoder
 from vocoder_tpu.storage.files import absolute
-
-MAX_NAME_BYTES = 255
+from vocoder_tpu.storage.output_names import distinct_names
 
 
 def synthesize_files(
@@ -104,30 +102,11 @@ def list_inputs(inputs: Sequence[str], bands: int) -> tuple[list[epath.Path], li
 def name_outputs(inputs: list[epath.Path], output: epath.Path) -> dict[epath.Path, epath.Path]:
     """STEM.wav, or STEM-2.wav and so on for later inputs with the same stem."""
     require(not output.exists() or output.is_dir(), f"--output is a file, {output}. Give a folder.")
-    # Compared without case, as some disks do.
-    stems = {fitted(path.stem).casefold() for path in inputs}
-    copies: dict[str, int] = {}
-    targets = {}
-    for path in inputs:
-        stem = fitted(path.stem)
-        key = stem.casefold()
-        while key in copies and stem.casefold() in stems:
-            copies[key] += 1
-            stem = fitted(path.stem, f"-{copies[key]}")
-        if copies.setdefault(key, 1) > 1:
-            stems.add(stem.casefold())
-            tell(f"{path} shares its stem with another input, so it becomes {stem}.wav.")
-        targets[path] = output / f"{stem}.wav"
+    names = distinct_names([(path, path.stem) for path in inputs], ".wav")
+    targets = {path: output / name for path, name in zip(inputs, names)}
     originals = {str(absolute(path)).casefold() for path in inputs}
     clashes = [path for path in targets.values() if str(absolute(path)).casefold() in originals]
     require(
         not clashes, f"That would overwrite the input {name_some(clashes)}. Use another --output."
     )
     return targets
-
-
-def fitted(stem: str, number: str = "") -> str:
-    """`stem + number`, with the stem cut if the name would be too long for a disk."""
-    while len(os.fsencode(f"{stem}{number}.wav")) > MAX_NAME_BYTES:
-        stem = stem[:-1]
-    return stem + number

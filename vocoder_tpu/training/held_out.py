@@ -6,8 +6,9 @@ import jax
 import numpy as np
 
 from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.datasets.corpus import Corpus
 from vocoder_tpu.datasets.slices import Slices
-from vocoder_tpu.datasets.store import Corpus, Span
+from vocoder_tpu.datasets.spans import Span
 from vocoder_tpu.training import hosts
 from vocoder_tpu.training.step import ShardedTask
 

@@ -13,9 +13,9 @@ from etils import epath
 from vocoder_tpu.base.errors import tell
 from vocoder_tpu.base.progress import PROGRESS
 from vocoder_tpu.datasets.batch import Batch
+from vocoder_tpu.datasets.corpus import Corpus
 from vocoder_tpu.datasets.holdout import split_corpus
 from vocoder_tpu.datasets.slices import Slices, read_ahead
-from vocoder_tpu.datasets.store import Corpus
 from vocoder_tpu.formats.scores import Scores
 from vocoder_tpu.tasks.state import State
 from vocoder_tpu.tasks.task import Metrics

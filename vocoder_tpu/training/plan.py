@@ -5,7 +5,7 @@ from typing import Any
 
 from vocoder_tpu.base.errors import MAX_STEPS, require, require_positive
 from vocoder_tpu.datasets.batch import Augmentation
-from vocoder_tpu.datasets.prepare import DataRequest
+from vocoder_tpu.datasets.request import DataRequest
 from vocoder_tpu.tasks.state import State
 from vocoder_tpu.tasks.task import Task
 

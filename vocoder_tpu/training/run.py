@@ -8,8 +8,9 @@ from jax.sharding import Mesh
 
 from vocoder_tpu.base.errors import tell
 from vocoder_tpu.base.progress import PROGRESS
-from vocoder_tpu.datasets.prepare import corpus_identity, data_folders, prepare
-from vocoder_tpu.datasets.store import Corpus
+from vocoder_tpu.datasets.corpus import Corpus
+from vocoder_tpu.datasets.places import data_folders
+from vocoder_tpu.datasets.prepare import corpus_identity, prepare
 from vocoder_tpu.formats.checkpoints import checksum
 from vocoder_tpu.formats.workdir import RunRecord
 from vocoder_tpu.storage.files import changed_within, is_remote

@@ -11,9 +11,9 @@ from vocoder_tpu.base.arrays import ceil_div
 from vocoder_tpu.base.errors import tell
 from vocoder_tpu.base.progress import PROGRESS
 from vocoder_tpu.datasets.batch import Batch
+from vocoder_tpu.datasets.corpus import Corpus
 from vocoder_tpu.datasets.holdout import split_corpus
 from vocoder_tpu.datasets.slices import Slices
-from vocoder_tpu.datasets.store import Corpus
 from vocoder_tpu.tasks.state import State
 from vocoder_tpu.tasks.task import Task
 from vocoder_tpu.training import hosts
