@@ -162,14 +162,14 @@ def gan_config() -> ConfigDict:
         critic_rate_scale=1.0,
         # A trained generator's errors are as small as bfloat16's, which then swamp its gradient.
         dtype="float32",
-        loss={"mel": 0.0, "spectral": 45.0, "comb": 22.5},
+        loss={"mel": 0.0, "spectral": 0.0, "loud_spectral": 45.0, "comb": 17.0},
     )
     config.finetune.optimizer.update(
         method="muon",
         relative_steps=True,
-        learning_rate=2e-4,
-        b1=0.9,
-        warmup_steps=20,
+        learning_rate=3e-4,
+        b1=0.8,
+        warmup_steps=10,
         average_decay=0.999,
     )
     return with_replaceable_fields(config)

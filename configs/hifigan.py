@@ -79,5 +79,6 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
     config.critics.update(last_period_stride=3, scales=3)
     config.loss.update(mel=45.0, feature_matching=2.0)
     config.optimizer.update(b1=0.8, b2=0.99, weight_decay=0.01, decay_rate=0.999)
-    config.finetune.segment_length = 24_576
+    # As much audio in a step, with less of it spoilt by the padding of published models.
+    config.finetune.update(batch_size=8, segment_length=32_768)
     return with_variant(config, VARIANTS, variant)

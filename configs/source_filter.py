@@ -72,5 +72,5 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
         warmup_steps=1_000,
         decay_rate=0.993,
     )
-    config.finetune.loss.comb = 0.0  # It has real noise to draw on, so it does not buzz.
+    config.finetune.loss.update(spectral=45.0, loud_spectral=0.0, comb=0.0)  # As it learned.
     return with_variant(config, VARIANTS, variant)

@@ -6,7 +6,7 @@ from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.datasets.batch import Batch
 from vocoder_tpu.models.gan_model import Generated
 from vocoder_tpu.tasks.losses import relativistic
-from vocoder_tpu.tasks.losses.spectral import comb_loss, spectral_loss
+from vocoder_tpu.tasks.losses.spectral import comb_loss, loud_spectral_loss, spectral_loss
 
 
 def test_the_median_is_the_lower_middle_value():
@@ -53,6 +53,16 @@ def test_the_spectral_loss_of_halved_noise_is_what_scipy_gives():
         expected.append(np.log(2) + 8 * (1 - 0.5**0.5) * roots.mean() / size**0.25)
     loss = jax.jit(lambda x: spectral_loss(Generated(x / 2), Batch(None, x), MelSpec()))(audio)
     np.testing.assert_allclose(loss, [np.mean(expected)], rtol=1e-4)
+
+
+def test_the_loud_spectral_loss_ignores_a_faint_hiss():
+    tone = 0.3 * np.sin(np.arange(8192) / 10, dtype="f")[None]
+    hissing = Generated(tone + np.random.default_rng(0).normal(0, 1e-4, tone.shape).astype("f"))
+    loud, whole = (
+        jax.jit(loss, static_argnums=2)(hissing, Batch(None, tone), MelSpec())
+        for loss in (loud_spectral_loss, spectral_loss)
+    )
+    assert 0 < loud < whole / 4
 
 
 def test_a_buzz_fools_the_spectral_loss_more_than_the_comb_loss():

@@ -330,7 +330,7 @@ def test_fine_tuning_takes_architecture_weights_and_critics_from_a_workdir(finis
     assert command(*start, *flags, "--data=data") == 0
     before, after = read_checkpoint(epath.Path(source), 20), read_checkpoint(epath.Path(workdir), 1)
     assert after["progress"]["step"] == 1
-    assert logged(workdir)[0]["learning_rate"] == pytest.approx(2e-4 / 20)
+    assert logged(workdir)[0]["learning_rate"] == pytest.approx(3e-4 / 10)
     for part in (lambda s: fold_weight_norm(s["model"]), lambda s: s["critics"]["params"]):
         jax.tree.map(
             lambda a, b: np.testing.assert_allclose(a, b, atol=5e-4), part(before), part(after)

@@ -1,6 +1,7 @@
 """A multi-scale spectral loss, from windows that resolve pulses to ones that resolve harmonics."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +16,21 @@ from vocoder_tpu.tasks.losses.base import LOSSES, ReconstructionLoss, l1
 SIZES = (128, 512, 1024, 2048)  # At about 22,050 Hz. They double with the rate.
 COMB_SIZES = (512,)
 BANDS_PER_SAMPLE = 5 / 32
-FLOOR = 1e-5
+FLOOR, SOFT_FLOOR = 1e-5, 3e-3
 ROOT_WEIGHT = 8
+Compression = Callable[[jax.Array], jax.Array]
+
+
+def floored_log(mel: jax.Array) -> jax.Array:
+    return jnp.log(jnp.maximum(mel, FLOOR))
+
+
+def soft_log(mel: jax.Array) -> jax.Array:
+    return jnp.log(mel + SOFT_FLOOR)
 
 
 def spectral_distance(
-    generated: jax.Array, recorded: jax.Array, sizes: tuple[int, ...], rate: int
+    generated: jax.Array, recorded: jax.Array, sizes: tuple[int, ...], rate: int, log: Compression
 ) -> jax.Array:
     """The mean over scales of |log mel - log mel'| + 8 |sqrt S - sqrt S'| / size ** 0.25.
 
@@ -36,13 +46,18 @@ def spectral_distance(
             magnitude(rfft(split_frames(audio, length, length // 4, length) * hann(length)))
             for audio in (generated, recorded)
         ]
-        mels = [jnp.log(jnp.maximum(exact_matmul(each, filters), FLOOR)) for each in spectra]
+        mels = [log(exact_matmul(each, filters)) for each in spectra]
         terms.append(l1(*mels) + ROOT_WEIGHT / length**0.25 * l1(*map(jnp.sqrt, spectra)))
     return sum(terms, jnp.zeros(len(recorded))) / max(len(terms), 1)
 
 
 def spectral_loss(generated: Generated, batch: Batch, spec: MelSpec) -> jax.Array:
-    return spectral_distance(generated.audio, batch.audio, SIZES, spec.sample_rate)
+    return spectral_distance(generated.audio, batch.audio, SIZES, spec.sample_rate, floored_log)
+
+
+def loud_spectral_loss(generated: Generated, batch: Batch, spec: MelSpec) -> jax.Array:
+    """Deaf to the faintest bands. A trained generator gives up its texture to match those."""
+    return spectral_distance(generated.audio, batch.audio, SIZES, spec.sample_rate, soft_log)
 
 
 def comb_loss(generated: Generated, batch: Batch, spec: MelSpec) -> jax.Array:
@@ -53,8 +68,9 @@ def comb_loss(generated: Generated, batch: Batch, spec: MelSpec) -> jax.Array:
     """
     hop = spec.hop_length
     combed = (audio[:, hop:] - audio[:, :-hop] for audio in (generated.audio, batch.audio))
-    return spectral_distance(next(combed), next(combed), COMB_SIZES, spec.sample_rate)
+    return spectral_distance(next(combed), next(combed), COMB_SIZES, spec.sample_rate, soft_log)
 
 
 LOSSES.register("spectral")(ReconstructionLoss(spectral_loss))
+LOSSES.register("loud_spectral")(ReconstructionLoss(loud_spectral_loss))
 LOSSES.register("comb")(ReconstructionLoss(comb_loss))
