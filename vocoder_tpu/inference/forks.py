@@ -3,9 +3,8 @@
 import contextlib
 import functools
 import os
+import sys
 from pathlib import Path
-
-from jax._src.xla_bridge import backends_are_initialized
 
 from vocoder_tpu.base.errors import require
 
@@ -18,7 +17,9 @@ def inherited_jax() -> bool:
     Only Linux can say, and only there is forking Python's default.
     """
     status = Path("/proc/self/stat")
-    if not backends_are_initialized() or not status.exists():
+    # Private to JAX. If it moves, only a fork after `load` is noticed.
+    started = getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", bool)
+    if not started() or not status.exists():
         return False
     flags = int(status.read_bytes().rpartition(b")")[2].split()[6])
     names = set()
