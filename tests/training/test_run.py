@@ -5,6 +5,7 @@ import os
 import shutil
 import threading
 import time
+import types
 
 import jax
 import numpy as np
@@ -20,7 +21,7 @@ from vocoder_tpu.base.progress import PROGRESS
 from vocoder_tpu.formats.checkpoints import read_checkpoint
 from vocoder_tpu.formats.scores import Scores, best_step, read_scores
 from vocoder_tpu.layers.norms import fold_weight_norm
-from vocoder_tpu.training import loop, resuming
+from vocoder_tpu.training import loop, resuming, save_clock, saving
 from vocoder_tpu.training.listening import Listener
 
 pytestmark = pytest.mark.slow
@@ -263,6 +264,25 @@ def test_saves_by_the_clock_compete_to_be_the_best(workdir, monkeypatch):
     more = ("--config.keep_checkpoints=1", "--config.num_steps=25")
     assert command(*WAVEGRU, f"--workdir={workdir}", *timed, *more) == 0
     assert saved_steps(workdir) == [22, 25]
+
+
+def test_the_time_that_a_save_takes_brings_the_next_no_nearer(workdir, monkeypatch):
+    now, save = [0], saving.Saver.save
+
+    def ten_seconds_later():
+        now[0] += 10
+        return now[0]
+
+    def slowly(*arguments):
+        now[0] += 1000
+        save(*arguments)
+
+    monkeypatch.setattr(save_clock, "time", types.SimpleNamespace(monotonic=ten_seconds_later))
+    monkeypatch.setattr(saving.Saver, "save", slowly)
+    timed = ("--config.checkpoint_every=0", "--config.checkpoint_minutes=0.5")
+    more = ("--config.keep_checkpoints=9", "--config.num_steps=27")
+    assert command(*WAVEGRU, f"--workdir={workdir}", *timed, *more) == 0
+    assert saved_steps(workdir) == [10, 20, 23, 26, 27]
 
 
 def test_damaged_records_do_not_stop_a_resume(workdir, capsys):

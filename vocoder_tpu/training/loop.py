@@ -67,7 +67,6 @@ class Loop:
         plan, steps = self._plan, range(step, self._plan.num_steps)
         self._saved_step = step
         self._program(step)
-        self._clock = SaveClock(60 * plan.checkpoint_minutes, step)
         with contextlib.ExitStack() as stack:
             batches = read_ahead(self._batch, steps)
             stack.callback(batches.close)
@@ -81,6 +80,7 @@ class Loop:
             stack.enter_context(self._saver)
             if step == 0:
                 self._report(0, state, {}, evaluating=True)
+            self._clock = SaveClock(60 * plan.checkpoint_minutes, step)
             metrics: Metrics = {}
             profiler = Profiler(self._workdir, steps) if profile and hosts.is_primary() else None
             if profiler:
@@ -132,6 +132,7 @@ class Loop:
                 raise divergence("the last losses were not finite")
             else:
                 tell(f"Step {step} is not saved, as its losses were not finite.")
+            self._clock.restart()
         if self._reporter and not last:  # The last save must finish first.
             self._reporter.check()
 

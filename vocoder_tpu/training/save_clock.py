@@ -30,6 +30,8 @@ class SaveClock:
         own_answer = [now - self._saved_at >= self._period, step + ahead]
         due, self._next_reading = hosts.gather(own_answer)[0]
         self._read_step, self._read_at = step, now
-        if due:
-            self._saved_at = now
         return due
+
+    def restart(self) -> None:
+        """After a save. Were its own time to count, a slow one would leave none for training."""
+        self._saved_at = self._read_at = time.monotonic()
