@@ -35,7 +35,7 @@ def run_evaluate(flags: argparse.Namespace) -> None:
         flags.mel_format,
         skip_missing_mels=flags.missing_mels == "skip",
     )
-    clips = evaluation_clips(request, widest.model, flags.held_out)
+    clips = evaluation_clips(request, widest.model, flags.held_out, flags.model)
     report = evaluate(candidates, clips, output, mels)
     for each in report.get("models", []):
         compared = f" (less the first, with {CONFIDENCE:.0%} intervals)" * ("difference" in each)

@@ -68,7 +68,8 @@ class Build:
             require_audio(indexes[first_valid:], request.valid_sources, "--valid")
         index = Index.joined(indexes)
         version = None if self.form.exact else FORMAT_VERSION
-        settings = {"format": version, "peak": request.peak}
+        valid_clips = sum(len(each.names) for each in indexes[first_valid:])
+        settings = {"format": version, "peak": request.peak, "valid": valid_clips}
         manifest = Manifest(
             shard_name=layout.name,
             mel=mel_key(self.form.spec),
@@ -77,7 +78,7 @@ class Build:
             given_mels=bool(self.inputs[0].mel_files),
             identity=index.identity() | {key: value for key, value in settings.items() if value},
             skipped=index.skipped,
-            valid_clips=sum(len(each.names) for each in indexes[first_valid:]),
+            valid_clips=valid_clips,
             split={},
             part_clips=[len(each.names) for each in indexes],
             frames=index.frames,

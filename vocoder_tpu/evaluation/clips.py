@@ -29,12 +29,17 @@ class Clip(NamedTuple):
     mel: np.ndarray | None = None  # An acoustic model's, in place of the audio's own.
 
 
-def evaluation_clips(request: DataRequest, model: VocoderModel, held_out: bool) -> Iterator[Clip]:
-    """What training holds out, if asked or given a bare `tfds:NAME`. Otherwise all of it."""
+def evaluation_clips(
+    request: DataRequest, model: VocoderModel, held_out: bool, names: Iterable[str] = ()
+) -> Iterator[Clip]:
+    """What training holds out, if asked or given a bare `tfds:NAME`. Otherwise all of it.
+
+    `names` are the models that will be scored, as the user gave them.
+    """
     given, sources = request.mels != NO_MELS, request.train_sources
     require(given or not request.mel_format, "--mel_format is for --mels. Give those too.")
     if held_out or any(data.startswith(TFDS_PREFIX) and "@" not in data for data in sources):
-        return held_out_clips(request, model)
+        return iter(held_out_clips(request, model, names))
     opened = [whole_clips(data, request, model.mel_spec) for data in sources]
     return (
         clip._replace(name=f"data{number}/{clip.name}") if opened[1:] else clip
@@ -43,17 +48,17 @@ def evaluation_clips(request: DataRequest, model: VocoderModel, held_out: bool) 
     )
 
 
-def held_out_clips(request: DataRequest, model: VocoderModel) -> Iterator[Clip]:
+def held_out_clips(request: DataRequest, model: VocoderModel, names: Iterable[str]) -> list[Clip]:
     # These import TensorFlow, which a folder does not need.
     from vocoder_tpu.datasets.holdout import split_corpus
-    from vocoder_tpu.datasets.prepare import prepare
+    from vocoder_tpu.evaluation.held_out import corpus_as_trained
 
-    corpus = prepare(request, model.mel_spec, f0="f0" in model.controls)
+    corpus, clips = corpus_as_trained(request, model, names), []
     for span in split_corpus(corpus)[1]:
-        clip = corpus.read_span(span)
-        yield Clip(
-            corpus.name_of(span.clip), clip.audio, clip.mel if request.mels != NO_MELS else None
-        )
+        read = corpus.read_span(span)
+        mel = None if request.mels == NO_MELS else read.mel
+        clips.append(Clip(corpus.name_of(span.clip), read.audio, mel))
+    return clips
 
 
 def whole_clips(data: str, request: DataRequest, spec: MelSpec) -> Iterator[Clip]:
