@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.speech import RATE, sample, write
+from tests.speech import RATE, sample, tool, write
 from vocoder_tpu.audio.mel import MelSpec, log_mel
 from vocoder_tpu.audio.samples import resample
 from vocoder_tpu.base.errors import Refusal
@@ -99,3 +99,23 @@ def test_a_list_in_a_bucket_takes_few_requests(tmp_path, gcs):
     gcs.requests.clear()
     prepared("--data=gs://bucket/voice/train.txt")
     assert len(gcs.requests) < 27
+
+
+def test_audio_of_rarer_kinds_is_read_and_other_files_are_counted(tmp_path, capsys):
+    kinds = {"4.mka": "flac", "5.m4b": "aac", "6.3gp": "aac", "7.wv": "wavpack"}
+    for name, codec in kinds.items():
+        tool("ffmpeg", "-i", "anna/1.wav", "-c:a", codec, f"anna/{name}")
+    # One second of AMR's frames for its lowest bit rate.
+    (tmp_path / "anna/8.amr").write_bytes(b"#!AMR\n" + (b"\x04" + bytes(range(12))) * 50)
+    (tmp_path / "anna/1.txt").write_text("A transcript.")
+    assert prepared("--data=anna").index.names[3:] == ["4.mka", "5.m4b", "6.3gp", "8.amr"]
+    assert "Not reading these files of anna: 1 .wv. If" in capsys.readouterr().err
+
+
+def test_a_prepared_corpus_cannot_drop_its_given_mels(tmp_path):
+    for number in (4, 5):
+        np.save(tmp_path / f"ben/{number - 3}.npy", log_mel(sample(number, 2), MelSpec()))
+    given, own = (prepared("--data=ben", *flags).folder for flags in ([], ["--mels=none"]))
+    assert not prepared(f"--data={own}", "--mels=none").has_given_mels
+    with pytest.raises(Refusal, match="--mels=none cannot apply"):
+        prepared(f"--data={given}", "--mels=none")

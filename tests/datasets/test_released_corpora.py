@@ -130,3 +130,16 @@ def test_copies_of_held_out_audio_are_left_to_an_earlier_run_only(released, tmp_
         assert sides_of(resumed) == [expected["train"], expected["held_out"]]
         train, (held_out,) = split_corpus(prepare(request, SPEC, f0=False))
         assert train[0].stop < held_out.start
+
+
+def test_an_earlier_run_goes_on_without_the_files_that_it_ignored(released, tmp_path, capsys):
+    folder, expected = tmp_path / "ordinary", released["ordinary"]
+    shutil.copy(next(folder.glob("a.*")), folder / "more.mka")
+    request = DataRequest(str(folder))
+    corpus = prepare(request.continuing(expected["identity"]), SPEC, f0=False)
+    assert (corpus.folder.parent.name, corpus.identity) == (
+        expected["folder"],
+        expected["identity"],
+    )
+    assert "began without more.mka" in capsys.readouterr().err
+    assert "more.mka" in prepare(request, SPEC, f0=False).index.names

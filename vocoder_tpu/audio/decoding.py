@@ -16,7 +16,7 @@ BLOCK_SAMPLES = 2**18
 OPTIONS = {
     # Playlists and the like name other files and addresses. So only these containers are opened,
     # and they can read nothing but the descriptor that they are given.
-    "format_whitelist": "aac,aiff,asf,au,caf,flac,matroska,mov,mp3,nistsphere,ogg,w64,wav",
+    "format_whitelist": "aac,aiff,amr,asf,au,caf,flac,matroska,mov,mp3,nistsphere,ogg,w64,wav",
     "protocol_whitelist": "fd",
     # Searching a WAV for compressed audio in disguise takes longer than decoding it.
     "max_probe_packets": "1",

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,18 +12,26 @@ from etils import epath
 
 from vocoder_tpu.audio.files import local_audio, stream_audio
 from vocoder_tpu.audio.mel_files import MEL_SUFFIXES
-from vocoder_tpu.base.errors import Refusal, require
+from vocoder_tpu.base.errors import Refusal, name_some, require, tell
 from vocoder_tpu.storage.files import PathLike, absolute, is_remote, list_bucket, local_copy
 
-AUDIO_SUFFIXES = {
+VERSION_1_SUFFIXES = {
     *(".aac", ".aif", ".aifc", ".aiff", ".au", ".caf", ".flac", ".m4a", ".mp3"),
     *(".mp4", ".oga", ".ogg", ".opus", ".rf64", ".sph", ".w64", ".wav", ".wave", ".webm", ".wma"),
+}
+AUDIO_SUFFIXES = VERSION_1_SUFFIXES | {
+    *(".3g2", ".3ga", ".3gp", ".adts", ".amr", ".asf", ".bwf", ".m4b", ".m4r", ".m4v", ".mka"),
+    *(".mkv", ".mov", ".mp2", ".mpga", ".snd", ".spx", ".weba"),
 }
 # Other files that may hold mels. They are not read, but their owner is told so.
 ARRAY_SUFFIXES = {
     *(".ark", ".h5", ".hdf5", ".mat", ".mel", ".pickle", ".pkl", ".pth", ".safetensors", ".spec"),
 }
 SUFFIXES = AUDIO_SUFFIXES | MEL_SUFFIXES | ARRAY_SUFFIXES
+# Transcripts and notes. Any other file might be a recording, so its owner is told of it.
+TEXT_SUFFIXES = {
+    *(".csv", ".json", ".jsonl", ".lab", ".list", ".md", ".scp", ".textgrid", ".tsv", ".txt", ""),
+}
 MAX_FILES = 20_000_000
 GROUP_FILES, GROUP_BYTES = 512, 2**28  # About an hour, which is what a killed preparation loses.
 
@@ -56,16 +65,25 @@ class FoundFile:
 
 def find_files(folder: PathLike, suffixes: set[str]) -> list[FoundFile]:
     """Every file of those kinds that is not hidden, once, in order of name."""
+    return sort_out(folder, suffixes)[0]
+
+
+def sort_out(folder: PathLike, suffixes: set[str]) -> tuple[list[FoundFile], Counter[str]]:
+    """What `find_files` gives, and how many files have each other suffix."""
     root = absolute(folder)
     require(root.is_dir(), f"{folder} is not a folder.")
-    found = []
+    found, others = [], Counter[str]()
     for count, (name, stamp) in enumerate(
         list_bucket(root) if is_remote(root) else list_disk(root)
     ):
         require(count < MAX_FILES, f"{folder} holds over {MAX_FILES:,} files. Give a part of it.")
-        if suffix_of(name) in suffixes and "/." not in f"/{name}":
+        if "/." in f"/{name}":
+            continue
+        if suffix_of(name) in suffixes:
             found.append(FoundFile(name, root / name, stamp))
-    return sorted(found, key=lambda file: file.name)
+        else:
+            others[suffix_of(name)] += 1
+    return sorted(found, key=lambda file: file.name), others
 
 
 def list_disk(root: epath.Path) -> Iterator[tuple[str, str]]:
@@ -119,7 +137,15 @@ class AudioFiles:
 
 class AudioFolder(AudioFiles):
     def __init__(self, folder: PathLike) -> None:
-        super().__init__(os.fspath(absolute(folder)), find_files(folder, SUFFIXES))
+        found, others = sort_out(folder, SUFFIXES)
+        super().__init__(os.fspath(absolute(folder)), found)
+        if unread := [
+            f"{n} {kind}" for kind, n in others.most_common() if kind not in TEXT_SUFFIXES
+        ]:
+            tell(
+                f"Not reading these files of {folder}: {name_some(unread)}. If any are recordings, "
+                "convert them to FLAC."
+            )
         require(
             self.files,
             f"{folder} has no audio files. Give --data a folder of recordings, such as WAV or "

@@ -7,7 +7,7 @@ from vocoder_tpu.audio.mel_formats import convertible_format
 from vocoder_tpu.base.errors import name_some, require, tell
 from vocoder_tpu.datasets.file_list import open_files, real
 from vocoder_tpu.datasets.finding_mels import NO_MELS, find_mels
-from vocoder_tpu.datasets.folder import AudioFiles, FoundFile
+from vocoder_tpu.datasets.folder import VERSION_1_SUFFIXES, AudioFiles, FoundFile, suffix_of
 from vocoder_tpu.datasets.paired_mels import PairedMels, pair_mels, require_every_mel
 from vocoder_tpu.datasets.places import data_folders
 from vocoder_tpu.datasets.request import DataRequest
@@ -65,9 +65,18 @@ def open_inputs(request: DataRequest, spec: MelSpec) -> list[Input]:
 
 def open_source(data: str, request: DataRequest) -> Source:
     if not data.startswith(TFDS_PREFIX):
-        return open_files(data)
+        files = open_files(data)
+        return as_version_1_saw(files) if request.version == 1 else files
     require(request.mels in (None, NO_MELS), "--mels needs --data to be a folder or a file list.")
     return TfdsSpeech(data, *data_folders(), in_tfds_order=request.version == 1)
+
+
+def as_version_1_saw(source: AudioFiles) -> AudioFiles:
+    """Without the kinds of file that it ignored, so that its runs keep their corpus."""
+    if later := [f.name for f in source.files if suffix_of(f.name) not in VERSION_1_SUFFIXES]:
+        tell(f"This run began without {name_some(later, 3)}, and keeps the batches that it had.")
+        source.files = [f for f in source.files if suffix_of(f.name) in VERSION_1_SUFFIXES]
+    return source
 
 
 def mels_of(source: Source, request: DataRequest, spec: MelSpec) -> dict[str, FoundFile]:

@@ -33,6 +33,11 @@ def prepare(
         corpus = open_named(folder, form)
         usage.note_use(folder.parent)
         if corpus.has_given_mels:
+            require(
+                request.mels != NO_MELS,
+                f"{folder} holds an acoustic model's mels, so --mels={NO_MELS} cannot apply. Give "
+                "its recordings as --data, or leave --mels out to train on the mels that it holds.",
+            )
             tell(f"{folder} was prepared with an acoustic model's mels, not those of the audio.")
     else:
         inputs = open_inputs(request, spec)
