@@ -18,8 +18,10 @@ import pytest
 from llvmlite import binding
 
 import vocoder_tpu
-from tests.jobs import command, logged, saved_steps
+from tests.jobs import command, logged, refusal, saved_steps
 from tests.small_models import random_mel
+from vocoder_tpu.cli.flags import parse
+from vocoder_tpu.cli.plan import make_plan
 from vocoder_tpu.datasets.prepare import DataRequest
 
 NAMES = ["hifigan", "hift", "wavegru"]
@@ -83,3 +85,21 @@ def test_a_version_1_run_resumes_with_its_losses(name, stored, one_device, capsy
     assert len(changes) == len(more), changes
     # Its best was chosen by a loss, so no score displaces it.
     assert saved_steps(workdir) == [20, 25]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_version_1_record_gives_the_task_that_the_run_had(name, stored):
+    def task(config):
+        return make_plan(parse(["train", f"--config={config}"]), None).task
+
+    assert task(stored / name / "workdir/run.json") == task(f"{name}:tiny")
+
+
+@pytest.mark.slow
+def test_a_version_1_run_whose_config_has_changed_resumes_by_its_record(stored, one_device, capsys):
+    workdir = stored / "hifigan/workdir"
+    train = ("train", f"--workdir={workdir}", "--config.log_every=1", "--config.num_steps=25")
+    way_out = f"--config={workdir}/run.json"
+    assert way_out in refusal(capsys, *train, "--config=hifigan:demo")
+    assert command(*train, way_out) == 0
+    assert_recorded_losses(workdir, RECORDED["resumed"]["hifigan"])

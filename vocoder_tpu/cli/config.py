@@ -76,11 +76,15 @@ def recorded_config(argument: str) -> ConfigDict:
 
 def load_config(argument: str, overrides: dict[str, str] | None = None) -> ConfigDict:
     config = recorded_config(argument) if is_record(argument) else config_in_file(argument)
-    for field, text in (overrides or {}).items():
+    override(config, overrides or {})
+    return config
+
+
+def override(config: ConfigDict, overrides: dict[str, str]) -> None:
+    for field, text in overrides.items():
         fields = flatten(config)
         require(field in fields, f"The config has no field {field}.{nearest(field, fields)}")
         config.update_from_flattened_dict({field: parse_value(field, text, fields[field])})
-    return config
 
 
 def flatten(config: ConfigDict, prefix: str = "") -> dict[str, Any]:

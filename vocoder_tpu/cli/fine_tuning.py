@@ -4,7 +4,7 @@ import copy
 from collections.abc import Collection
 from typing import Any
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 from vocoder_tpu.base.errors import Refusal, require, tell
 from vocoder_tpu.cli.config import config_for, flatten
@@ -21,28 +21,43 @@ def for_fine_tuning(
 ) -> tuple[ConfigDict, State]:
     """A copy of `config` with the stored model and its own `finetune` settings, and the weights.
 
-    `earlier` is the config that the run last had, if it is being resumed.
+    `earlier` is the config that the run began with, if it is being resumed.
     """
-    config = copy.deepcopy(config)
+    config, before = copy.deepcopy(config), flatten(config)
     description, state = open_model(path, more_items=("critics",))
     take_model(config, description, path, overridden)
-    # A run from before fine-tunes had a length of their own goes on with the recipe that it had.
+    recipe, yielding = flatten(config.finetune), yielding_fields(config)
+    # A run from before fine-tunes had a length of their own goes on with the recipe that it had,
+    # which replaced even what a config file set.
     begun_with = (earlier or {}).get("finetune")
-    if begun_with and "num_steps" not in begun_with and "num_steps" in config.finetune:
+    if begun_with and "num_steps" not in begun_with and "num_steps" in recipe:
+        flagged = {name: x for name, x in recipe.items() if f"finetune.{name}" in overridden}
         config.finetune = ConfigDict(begun_with)
-    before, replaceable = flatten(config), flatten(config.get("from_scratch", {}))
-    settings = {name: x for name, x in flatten(config.finetune).items() if name not in overridden}
+        recipe, yielding = flatten(config.finetune) | flagged, set()
+    settings = {name: x for name, x in recipe.items() if name not in overridden}
     config.update_from_flattened_dict(
-        {f"from_scratch.{name}" if name in replaceable else name: x for name, x in settings.items()}
+        {f"from_scratch.{name}" if name in yielding else name: x for name, x in settings.items()}
     )
     if "segment_length" not in overridden:
         hop = config.mel.hop_length
         config.segment_length = max(round(config.segment_length / hop), 1) * hop
     after = flatten(config)
-    changed = (name for name in settings | {"segment_length": 0} if after[name] != before.get(name))
-    changes = ", ".join(f"{name}={after[name]}" for name in changed)
+    shown = settings | {"segment_length": 0} | flatten(config.mel, "mel.")
+    changes = ", ".join(
+        f"{name}={after[name]}" for name in shown if after[name] != before.get(name)
+    )
     tell(f"Fine-tuning {path}{' with ' * bool(changes)}{changes}.")
     return config, state
+
+
+def yielding_fields(config: ConfigDict) -> set[str]:
+    """Those that are set through `from_scratch`, so that a value of the user's own stays."""
+    section = config.get("from_scratch", ConfigDict())
+    if any(isinstance(x, FieldReference) for x in section.values(preserve_field_references=True)):
+        return set(flatten(section))
+    # A copy through `to_dict` has no references. In it, only another value shows the user's hand.
+    values = flatten(config)
+    return {name for name, x in flatten(section).items() if values[name] != x}
 
 
 def take_model(

@@ -6,7 +6,7 @@ import typing
 from ml_collections import ConfigDict
 
 from vocoder_tpu.base.errors import require
-from vocoder_tpu.cli.config import load_config
+from vocoder_tpu.cli.config import load_config, override
 from vocoder_tpu.cli.data_request import data_request
 from vocoder_tpu.cli.fine_tuning import for_fine_tuning
 from vocoder_tpu.cli.recipe import build_task, compute_dtype
@@ -23,17 +23,18 @@ def make_plan(
     flags: argparse.Namespace, init_from: str | None, earlier: RunRecord | None = None
 ) -> Plan:
     given = isinstance(flags.config, ConfigDict)  # From Python.
-    config = flags.config if given else load_config(flags.config, flags.overrides)
+    config = flags.config if given else load_config(flags.config)
     with config.unlocked():
         config.update({name: value for name, value in ADDED_FIELDS.items() if name not in config})
+    override(config, flags.overrides)
     settings = [name for name, kind in typing.get_type_hints(Plan).items() if kind in (int, float)]
     missing = [name for name in (*settings, "data", "dtype", "model") if name not in config]
     require(not missing, f"The config lacks {', '.join(missing)}. Start from a packaged one.")
     data = data_request(flags, config)
     pretrained: State = {}
     if init_from:
-        last = earlier.launches[-1]["config"] if earlier else None
-        config, pretrained = for_fine_tuning(config, init_from, flags.overrides, last)
+        first = earlier.launches[0]["config"] if earlier else None
+        config, pretrained = for_fine_tuning(config, init_from, flags.overrides, first)
     recorded = {name: x for name, x in config.to_dict().items() if name != "from_scratch"}
     return Plan(
         task=build_task(config, compute_dtype(config.dtype)),

@@ -48,7 +48,7 @@ def checked_workdir(flags: argparse.Namespace) -> epath.Path:
     workdir = absolute(flags.workdir or f"{runs.rstrip('/')}/{config_name(flags.config)}")
     require(not workdir.exists() or workdir.is_dir(), f"--workdir is a file, {workdir}.")
     require(
-        not flags.init_from or absolute(flags.init_from) != workdir,
+        not flags.init_from or split_choice(absolute(flags.init_from))[0] != workdir,
         f"--init_from and the workdir are both {workdir}. Give the new run its own --workdir.",
     )
     return workdir

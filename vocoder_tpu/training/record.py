@@ -55,8 +55,8 @@ def require_same_run(
         require(
             not changes,
             f"{workdir} holds a run with another {name_some(changes, 4)} (saved vs given). Give "
-            f"what it was started with, as --config={workdir / RECORD_FILE} does, or use another "
-            "--workdir, with --init_from to build on it.",
+            f"the flags that it was started with; --config={workdir / RECORD_FILE} is the config "
+            "that it had. Or use another --workdir, with --init_from to build on it.",
         )
 
 
