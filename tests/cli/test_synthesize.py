@@ -102,7 +102,7 @@ def test_the_longest_names_get_their_outputs(synthesize, tmp_path):
 @pytest.mark.parametrize(
     "arguments",
     [
-        "prepare --config=hifigan:tiny --data=a --data b",
+        "prepare --config=hifigan:tiny --mels=a --mels b",
         "train --config=hifigan:tiny --config.seed=1 --config.seed 2",
         "train --config=hifigan:tiny --num_processes=1 --num_processes=2",
         "synthesize --model=a --model=b --output=c d",

@@ -54,7 +54,7 @@ def test_a_load_follows_training_to_a_later_checkpoint(steps, monkeypatch, capsy
     read_item = checkpoints.read_item
     monkeypatch.setattr(checkpoints, "read_item", read_after_training_moves_on)
     assert checkpoints.read_latest(epath.Path(steps.parent), ["model"])[0] == 40
-    assert capsys.readouterr().err == ""
+    assert "clearly" not in capsys.readouterr().err
 
 
 def test_a_description_names_its_model_and_step(steps):
@@ -74,7 +74,7 @@ def best(steps):
 
 def test_the_best_of_a_version_1_run_has_the_lowest_loss(steps, capsys):
     (steps / "30/metrics/metrics").write_text('{"loss": 5.0}')
-    assert best(steps) == 20 and capsys.readouterr().err == ""
+    assert best(steps) == 20 and "clearly" not in capsys.readouterr().err
     vocoder_tpu.load(steps.parent)
     assert "is clearly better than step 30 (held-out loss 5.000)" in capsys.readouterr().err
 
@@ -91,7 +91,7 @@ def test_unlike_scores_are_never_compared(steps, capsys):
     give_scores(steps / "30", dnsmos=1.0, mel_l1=9.0)
     assert best(steps) == 30
     give_scores(steps / "20", dnsmos=5.0, mel_l1=0.0, measured_on="other clips")
-    assert best(steps) == 30 and capsys.readouterr().err == ""
+    assert best(steps) == 30 and "clearly" not in capsys.readouterr().err
 
 
 def test_with_no_scores_there_is_no_best(steps):

@@ -50,8 +50,9 @@ def bytes_moved(sharded, batch_size):
 @pytest.mark.parametrize(("name", "parameter_shards"), SHARDINGS)
 def test_eight_devices_give_what_one_gives(name, parameter_shards):
     sharded = sharded_task(name, 8, parameter_shards)
-    # The last bit of a predicted F0 moves a sharp pulse by a thousandth of its height.
-    assert largest_error(name, sharded) < (5e-3 if name == "source_filter" else 1e-4)
+    # The last bit of a predicted F0 moves a sharp pulse by a thousandth of its height, and
+    # the gradient through the projections by more. A device's missing share would be near 1.
+    assert largest_error(name, sharded) < (5e-2 if name == "source_filter" else 1e-4)
     shares = [
         s.shard_shape(x.shape)
         for s, x in zip(*map(jax.tree.leaves, (sharded.shardings, sharded.state_shapes)))

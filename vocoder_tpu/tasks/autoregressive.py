@@ -77,6 +77,9 @@ class AutoregressiveTask:
         loss, grads = jax.value_and_grad(self.cross_entropy)(
             state["model"], batch, context.data_parallel, context.key if self.code_noise else None
         )
+        if self.optimizer.method == "muon":
+            # It mixes a kernel's entries, and the pruned ones' gradients would drown the rest.
+            grads = masked(grads, state["masks"])
         model, moments, norm, finite = self.optimizer.update(
             state["model"], state["model_optimizer"], grads, loss, rate
         )

@@ -124,7 +124,8 @@ class Optimizer:
         if self.clip_norm > 0:
             # Not chained with the optimizer, so that the saved moments do not depend on clipping.
             grads = optax.clip_by_global_norm(self.clip_norm).update(grads, optax.EmptyState())[0]
-        updates, new_moments = self.transformation(rate).update(grads, moments, params)
+        with jax.default_matmul_precision("highest"):  # Muon multiplies matrices.
+            updates, new_moments = self.transformation(rate).update(grads, moments, params)
         if self.relative_steps:
             scaling = optax.scale_by_param_block_rms(LEAST_RMS)
             updates = scaling.update(updates, optax.EmptyState(), params)[0]

@@ -73,7 +73,8 @@ def record_launch(
     if record.launches:
         previous = record.launches[-1]
         # A field that a later release added is no change of the user's.
-        for change in differences(previous["config"], config, shared_only=True):
+        # A change in `finetune` shows in the field that it replaces, if it counts at all.
+        for change in differences(previous["config"], config | {"finetune": {}}, shared_only=True):
             tell(f"The config has changed since the last start, in {change}.")
         if not differences(previous | {"step": step}, launch):
             return

@@ -7,11 +7,13 @@ import numpy as np
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.audio.stft import exact_matmul
 from vocoder_tpu.kernels.sine import phasor
+from vocoder_tpu.layers.convnext import shifted
 from vocoder_tpu.layers.phase import lock_phase, to_cycles, to_ticks, wrap
 from vocoder_tpu.models.source_filter.bands import interpolation
 from vocoder_tpu.models.window import frame_keys
 
 LOWEST_HZ = 20.0  # Any lower, and float32 cannot hold the phase of the top harmonic.
+TOP = 0.4999  # Of the rate. At 1/2, rounding would decide on the last harmonic of a round F0.
 
 
 def draw_noise(keys: jax.Array, first_frame: jax.Array, frames: int, hop: int) -> jax.Array:
@@ -40,13 +42,14 @@ def pulse_train(
     phase = phase if recording is None else lock_phase(phase, recording)
     # The Dirichlet kernel, less its constant term. It is even, and 0 / 0 at the pulse itself.
     angle = jnp.maximum(np.pi * jnp.abs(wrap(phase)), 1e-6)
-    terms = 2 * jnp.floor(0.5 / rate) + 1
+    terms = 2 * jnp.floor(TOP / rate) + 1
     return (phasor(terms * angle)[1] / phasor(angle)[1] - 1) * jnp.sqrt(rate)
 
 
 def shaped_in_time(source: jax.Array, log_gains: jax.Array) -> jax.Array:
     """By (batch, hops + 1, knots) gains, which place a burst or an onset within its hop."""
     knots, hop = log_gains.shape[-1], source.shape[-1]
-    gains = jnp.exp(jnp.concatenate([log_gains[:, :-1], log_gains[:, 1:, :1]], axis=-1))
+    now, after = shifted(log_gains, 2)
+    gains = jnp.exp(jnp.concatenate([now, jnp.split(after, [1], axis=-1)[0]], axis=-1))
     weights = interpolation(np.linspace(0, hop, knots + 1), np.arange(hop))
     return source * exact_matmul(gains, weights)
