@@ -7,13 +7,17 @@ from ml_collections import ConfigDict
 from vocoder_tpu.configs.common import CENTRED_MEL, MUON, TINY, base_config, short_run, with_variant
 
 DEFAULT_VARIANT = "24k"
-FAST = MUON | CENTRED_MEL | {"model.informed_init": True, "code_noise": 8.0}
+FAST = (
+    MUON
+    | CENTRED_MEL
+    | {"model.informed_init": True, "code_noise": 8.0, "prune_inputs_apart": True}
+)
 VARIANTS: dict[str, dict[str, Any]] = {
     "24k": {},
     "fast": FAST
     | {
         "num_steps": 240_000,
-        "prune_steps": 200_000,
+        "prune_steps": 120_000,
         "code_noise": 3.0,
         "optimizer.learning_rate": 2e-3,
         "optimizer.weight_decay": 0.01,
@@ -22,9 +26,9 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "optimizer.decay_every": 25_000,
     },
     "demo": FAST
-    | short_run(3_200, 8e-3)
+    | short_run(2_400, 8e-3)
     | {
-        "prune_steps": 2_600,
+        "prune_steps": 1_300,
         "batch_size": 16,
         "segment_length": 1200,
         "model.rnn_dim": 192,
@@ -39,6 +43,7 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
     config = base_config()
     config.num_steps = 1_200_000
     config.prune_steps = 1_101_000  # The step of full sparsity. The schedule stretches with it.
+    config.prune_inputs_apart = False  # The codes, the mel and the state each keep their share.
     config.code_noise = 0.0  # The most noise on the codes that it is fed while it trains.
     config.eval_every = 20_000  # Drawing whole clips is slow.
     config.finetune.eval_every = 5_000

@@ -64,3 +64,13 @@ def test_training_ends_90_percent_sparse_and_no_block_returns():
         0
     ]
     jax.tree.map(np.testing.assert_array_equal, fine_tuned["masks"], before)
+
+
+def test_rows_that_are_ranked_apart_each_keep_their_share():
+    kernel = np.random.default_rng(0).normal(size=(80, 40)).astype("f")
+    kernel[:40] /= 100
+    whole, apart = (
+        pruning.renew_mask(np.ones((20, 10), bool), kernel, 0.9, splits) for splits in ((), (40,))
+    )
+    assert [half.sum() for half in np.split(whole, 2)] == [0, 20]
+    assert [half.sum() for half in np.split(apart, 2)] == [10, 10]

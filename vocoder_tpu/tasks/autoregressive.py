@@ -26,6 +26,8 @@ class AutoregressiveTask:
     segment_frames: int
     prune_steps: int = pruning.PUBLISHED_STEPS
     code_noise: float = 0.0  # The most noise on the codes that the model is fed, in codes.
+    # The mel's weights are smaller than the state's, so on one ranking they are all pruned.
+    prune_inputs_apart: bool = False
 
     @classmethod
     def from_config(
@@ -34,7 +36,10 @@ class AutoregressiveTask:
         prune_steps = config["prune_steps"]
         if config["num_steps"] < prune_steps:
             tell(f"num_steps ends before prune_steps, {prune_steps}, so short of 90% sparsity.")
-        return cls(model, optimizer, segment_frames, prune_steps, config.get("code_noise", 0.0))
+        added = {
+            name: config[name] for name in ("code_noise", "prune_inputs_apart") if name in config
+        }
+        return cls(model, optimizer, segment_frames, prune_steps, **added)
 
     def __post_init__(self) -> None:
         require_positive(self, "prune_steps")
@@ -119,10 +124,14 @@ class AutoregressiveTask:
         return jnp.mean(data_parallel(per_example)(params, batch.mel, codes, heard))
 
     def prune(self, model: Params, masks: Params, steps_done: jax.Array) -> tuple[Params, Params]:
+        splits = self.model.input_splits if self.prune_inputs_apart else {}
+
         def renewed() -> Params:
             sparsity = pruning.target_sparsity(steps_done, self.prune_steps)
             return {
-                name: pruning.renew_mask(mask, model[name]["kernel"], sparsity)
+                name: pruning.renew_mask(
+                    mask, model[name]["kernel"], sparsity, splits.get(name, ())
+                )
                 for name, mask in masks.items()
             }
 

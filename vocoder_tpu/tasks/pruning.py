@@ -27,10 +27,16 @@ def block_magnitudes(kernel: jax.Array) -> jax.Array:
     return padded.reshape(-1, BLOCK, padded.shape[1] // BLOCK, BLOCK).sum((1, 3))
 
 
-def renew_mask(mask: jax.Array, kernel: jax.Array, sparsity: jax.Array) -> jax.Array:
-    """One bool for each block, true if it is kept. A pruned block never returns."""
+def renew_mask(
+    mask: jax.Array, kernel: jax.Array, sparsity: jax.Array, splits: tuple[int, ...] = ()
+) -> jax.Array:
+    """One bool for each block, true if it is kept. A pruned block never returns.
+
+    The rows between `splits` compete only among themselves.
+    """
     magnitudes = jnp.where(mask, block_magnitudes(kernel), 0)
-    return mask & (magnitudes >= jnp.quantile(magnitudes, sparsity))
+    parts = jnp.split(magnitudes, sorted({row // BLOCK for row in splits} - {0}))
+    return mask & jnp.concatenate([part >= jnp.quantile(part, sparsity) for part in parts])
 
 
 def apply_mask(mask: jax.Array, kernel: jax.Array) -> jax.Array:

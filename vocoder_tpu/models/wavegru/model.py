@@ -94,6 +94,12 @@ class WaveGru(VocoderModel):
         tail = self.trimmed_samples - self.first_sample
         return self.slice_context + ceil_div(tail, self.mel_spec.hop_length)
 
+    @property
+    def input_splits(self) -> dict[str, tuple[int, ...]]:
+        """The rows of the cell's kernels at which the conditioning and the state begin."""
+        rows = self.embed_dim, self.embed_dim + self.rnn_dim
+        return dict.fromkeys(("update", "reset", "candidate"), rows)
+
     def setup(self) -> None:
         width = self.rnn_dim
         self.conditioner = Conditioner(width, self.dilations, self.upsample_rates[:-1])
