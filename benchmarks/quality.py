@@ -1,7 +1,7 @@
 """Quality against minutes of training.
 
-    python -m benchmarks.quality score TEST_CLIPS MODEL... [--blur] >> scores.jsonl
-    python -m benchmarks.quality plot scores.jsonl docs/quality.png
+    python -m benchmarks.quality score TEST_CLIPS MODEL... [--blur] >> benchmarks/quality.jsonl
+    python -m benchmarks.quality plot benchmarks/quality.jsonl docs/quality.png
 
 A MODEL may also be `recordings` or `griffin_lim`, and may end in `=LABEL`. Of a workdir, every
 checkpoint is scored, so train with a large `keep_checkpoints`. It needs librosa, matplotlib, PESQ
@@ -108,7 +108,7 @@ def plot(flags: argparse.Namespace) -> None:
                 axes.plot(*zip(*points), "o-", markersize=3, label=label)
             else:
                 axes.axhline(own[0][key], color="grey", linestyle=next(dashes), label=label)
-        axes.set(title=title, xlabel="Minutes on two cores", xscale="log")
+        axes.set(title=title, xlabel="Minutes of training, on a CPU", xscale="log")
         axes.xaxis.set_major_formatter("{x:g}")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.savefig(flags.picture, dpi=90)

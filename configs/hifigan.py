@@ -38,7 +38,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     # Wide at its low rates and shallow, which a CPU runs best.
     "demo": FAST_GAN
     | CENTRED_MEL
-    | short_gan_run(3_600, 4e-3)
+    | short_gan_run(2_800, 4e-3)
     | {
         "batch_size": 4,
         "model.width": 256,

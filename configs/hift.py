@@ -46,7 +46,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     # Wide and shallow, at low rates: a longer inverse STFT does more of the upsampling.
     "demo": AT_22K
     | FAST
-    | short_gan_run(4_800, 4e-3)
+    | short_gan_run(4_000, 4e-3)
     | {
         "batch_size": 4,
         "segment_length": 8192,
