@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 from vocoder_tpu.configs.common import (
     CENTRED_MEL,
     FAST_GAN,
-    TINY_GAN,
+    TINY_TRUNK,
     TRUNK,
     gan_config,
     short_gan_run,
@@ -66,18 +66,12 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "model.block_depth": 1,
         "optimizer.clip_norm": 45.0,
     },
-    "tiny": TINY_GAN
+    "tiny": TINY_TRUNK
     | {
-        "segment_length": 1024,
-        "model.width": 16,
         "model.upsample_rates": (16, 16),
         "model.upsample_kernels": (32, 32),
-        "model.block_kernels": (3,),
-        "model.block_dilations": ((1,),),
         "model.block_depth": 1,
-        "critics.periods": (3,),
         "critics.cqt_resolutions": ((256, 3, 4),),
-        "critics.width": 16,
     },
 }
 

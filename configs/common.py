@@ -69,6 +69,14 @@ TRUNK = {
     "block_dilations": ((1, 3, 5), (1, 3, 5), (1, 3, 5)),
     "block_depth": 2,
 }
+TINY_TRUNK = TINY_GAN | {
+    "segment_length": 1024,
+    "model.width": 16,
+    "model.block_kernels": (3,),
+    "model.block_dilations": ((1,),),
+    "critics.periods": (3,),
+    "critics.width": 16,
+}
 
 
 def short_run(steps: int, learning_rate: float) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from vocoder_tpu.configs.common import (
     FAST_GAN,
     FAST_SCHEDULE,
     MEL_44K,
-    TINY_GAN,
+    TINY_TRUNK,
     TRUNK,
     gan_config,
     short_gan_run,
@@ -49,17 +49,11 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "model.zero_padded": True,
         "loss.comb": 15.0,
     },
-    "tiny": TINY_GAN
+    "tiny": TINY_TRUNK
     | {
-        "segment_length": 1024,
-        "model.width": 16,
         "model.upsample_rates": (16, 16),
         "model.upsample_kernels": (32, 32),
-        "model.block_kernels": (3,),
-        "model.block_dilations": ((1,),),
-        "critics.periods": (3,),
         "critics.scales": 1,
-        "critics.width": 16,
     },
 }
 

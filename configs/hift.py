@@ -10,7 +10,7 @@ from vocoder_tpu.configs.common import (
     FAST_SCHEDULE,
     MEL_44K,
     RESOLUTIONS_44K,
-    TINY_GAN,
+    TINY_TRUNK,
     TRUNK,
     gan_config,
     short_gan_run,
@@ -64,19 +64,13 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "optimizer.clip_norm": 0.0,
     },
     "tiny": AT_22K
-    | TINY_GAN
+    | TINY_TRUNK
     | {
-        "segment_length": 1024,
-        "model.width": 16,
-        "model.block_kernels": (3,),
-        "model.block_dilations": ((1,),),
         "model.source_kernels": (3, 3),
         "model.source_dilations": (1,),
         "model.f0_width": 8,
         "model.f0_scale": 100.0,
-        "critics.periods": (3,),
         "critics.resolutions": ((128, 64, 128),),
-        "critics.width": 16,
     },
 }
 
