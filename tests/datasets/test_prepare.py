@@ -230,9 +230,13 @@ def test_a_failed_preparation_keeps_its_finished_parts(tmp_path, small_parts, mo
 
 
 def test_data_in_the_checkout_is_known_by_its_content(tmp_path, monkeypatch):
+    # Written once, since a float WAV's header holds the second in which it was made.
+    originals = {n: write(tmp_path / f"{n}.wav", sample(n, 1)) for n in (1, 2)}
+
     def unpacked(machine, number):
         monkeypatch.setattr(naming, "CHECKOUT", f"{tmp_path / machine}/")
-        os.utime(write(tmp_path / machine / "voice/a.wav", sample(number, 1)), (0, 0))
+        (tmp_path / machine / "voice").mkdir(parents=True, exist_ok=True)
+        os.utime(shutil.copy(originals[number], tmp_path / machine / "voice/a.wav"), (0, 0))
         return prepared(tmp_path / machine / "voice").folder
 
     assert unpacked("first", 1) == unpacked("second", 1) != unpacked("second", 2)
