@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.peers.timing import median_seconds
+from benchmarks.peers.timing import median_seconds, step_seconds
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.datasets.batch import Batch
 from vocoder_tpu.layers.norms import fold_weight_norm
@@ -60,7 +60,13 @@ PERIODS = {"periods": (2, 3, 5, 7, 11)}
 WEIGHTS = {"mel": 45.0, "adversarial": 1.0, "feature_matching": 2.0}
 RESOLUTIONS = ((1024, 120, 600), (2048, 240, 1200), (512, 50, 240))
 # Read from their configs, with the samples in a slice. Version 2's own would take minutes on a CPU.
-CONFIGS = {"vocos": 16_384, "bigvgan:base_24k": 8192, "bigvgan:v2_24k": 8192}
+CONFIGS = {
+    "vocos": 16_384,
+    "bigvgan:base_24k": 8192,
+    "bigvgan:v2_24k": 8192,
+    "source_filter": 16_384,
+}
+LATE_STEP = 10**6  # Every recipe has its critics by then.
 RNG = np.random.default_rng(0)
 
 
@@ -115,14 +121,16 @@ def time_training(name: str, size: int, dtype: Any) -> dict[str, Any]:
         f0=150 + noise(size, shape.frames) if shape.f0 else None,
     )
     state = jax.device_put(made_up(sharded.state_shapes), sharded.shardings)
-    step, votes = functools.partial(sharded.step, task.phase(0)), np.zeros(1, bool)
+    step, votes = functools.partial(sharded.step, task.phase(LATE_STEP)), np.zeros(1, bool)
     flops = useful_flops(step, state, batch, votes)
 
-    def job() -> None:
+    def run(count: int) -> None:
         nonlocal state
-        state = jax.block_until_ready(step(state, batch, votes))[0]
+        for _ in range(count):
+            state = step(state, batch, votes)[0]
+        jax.block_until_ready(state)
 
-    seconds = median_seconds(job, repeats=3 if size <= 4 else 2)
+    seconds = step_seconds(run, size, jax.default_backend() == "cpu")
     assert state["progress"]["skipped"] == 0, "A step was not finite."
     return {"seconds": seconds, "flops": flops}
 

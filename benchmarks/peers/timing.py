@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 LEAST_SECONDS = 1.5
+QUEUED_STEPS = 5
 
 
 def median_seconds(job: Callable[[], object], repeats: int = 1, warm_ups: int = 1) -> float:
@@ -17,3 +18,9 @@ def median_seconds(job: Callable[[], object], repeats: int = 1, warm_ups: int = 
         job()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def step_seconds(run: Callable[[int], object], batch: int, on_cpu: bool) -> float:
+    """`run(n)` takes n train steps and waits. An accelerator is kept busy, as in a real run."""
+    count = 1 if on_cpu else QUEUED_STEPS
+    return median_seconds(lambda: run(count), repeats=2 if on_cpu and batch > 4 else 3) / count

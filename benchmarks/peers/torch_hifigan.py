@@ -1,12 +1,10 @@
-"""Times HiFi-GAN in plain PyTorch, trained the way the paper's public recipe trains it.
+"""Times HiFi-GAN in plain PyTorch, trained on the paper's recipe.
 
-Needs only torch, so it also runs on a GPU machine. Prints the median seconds as JSON.
+Prints the median seconds as JSON.
 
-    python -m benchmarks.peers.torch_hifigan --batch 4 [--bf16] [--compile] [--device cuda]
+    python -m benchmarks.peers.torch_hifigan --batch 4 [--bf16] [--compile MODE] [--device cuda]
 """
 
-import argparse
-import json
 from collections.abc import Callable
 
 import torch
@@ -14,8 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import spectral_norm, weight_norm
 
-from benchmarks.peers.timing import median_seconds
+from benchmarks.peers.torch_training import Mode, time_step
 
+PERIODS = (2, 3, 5, 7, 11)
 SCALE_LAYERS = [  # width, kernel, stride, groups
     (128, 15, 1, 1),
     (128, 41, 2, 4),
@@ -116,67 +115,44 @@ def scale_critic(halvings: int) -> Critic:
     return Critic(nn.Sequential(*(nn.AvgPool1d(4, 2, 2) for _ in range(halvings))), layers)
 
 
-def make_train_step(args: argparse.Namespace) -> Callable[[], object]:
-    generator = make_generator(args.width)
-    critics = nn.ModuleList(period_critic(p, args.last_stride) for p in (2, 3, 5, 7, 11))
-    critics.extend(scale_critic(halvings) for halvings in range(3))
-    if args.compile:
-        for module in (generator, *critics):
-            module.compile()
-    optimizers = [
-        torch.optim.AdamW(m.parameters(), 2e-4, (0.8, 0.99)) for m in (critics, generator)
-    ]
-    real = 0.1 * torch.randn(args.batch, 1, 8192)
-    window, bands = torch.hann_window(1024), torch.rand(80, 513) / 100
+def log_mel_of(fft_size: int, hop: int, device: str) -> Callable[[Tensor], Tensor]:
+    window = torch.hann_window(fft_size, device=device)
+    bands = torch.rand(80, fft_size // 2 + 1, device=device) / 100
 
     def log_mel(audio: Tensor) -> Tensor:
-        padded = F.pad(audio.float(), (384, 384), "reflect")[:, 0]
-        bins = torch.stft(padded, 1024, 256, window=window, center=False, return_complex=True)
+        padded = F.pad(audio.float(), ((fft_size - hop) // 2,) * 2, "reflect")[:, 0]
+        bins = torch.stft(padded, fft_size, hop, window=window, center=False, return_complex=True)
         return (bands @ bins.abs()).clamp(min=1e-5).log()
 
-    def update(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+    return log_mel
 
-    mel = log_mel(real)
+
+def make_train_step(mode: Mode) -> Callable[[], None]:
+    generator = make_generator(512)
+    critics = nn.ModuleList(period_critic(period, last_stride=3) for period in PERIODS)
+    critics.extend(scale_critic(halvings) for halvings in range(3))
+    update_critics, update_generator = mode.updater(critics), mode.updater(generator)
+    real, log_mel = mode.noise(1, 8192), log_mel_of(1024, 256, mode.device)
+    mel, generate = log_mel(real), mode.fast(generator)
+
+    @mode.fast
+    def critics_loss(fake: Tensor) -> Tensor:
+        scores = [(critic(real)[-1], critic(fake)[-1]) for critic in critics]
+        return sum((1 - r).square().mean() + f.square().mean() for r, f in scores)
+
+    @mode.fast
+    def adversarial_loss(fake: Tensor) -> Tensor:
+        pairs = [(critic(fake), critic(real)) for critic in critics]
+        return sum((1 - f[-1]).square().mean() + 2 * sum(map(F.l1_loss, f, r)) for f, r in pairs)
 
     def step() -> None:
-        with torch.autocast(args.device, torch.bfloat16, args.bf16):
-            fake = generator(mel)
-            scores = [(c(real)[-1], c(fake.detach())[-1]) for c in critics]
-            loss = sum((1 - r).square().mean() + f.square().mean() for r, f in scores)
-        update(optimizers[0], loss)
-        loss = 45 * F.l1_loss(log_mel(fake), mel)
-        with torch.autocast(args.device, torch.bfloat16, args.bf16):
-            for critic in critics:
-                wanted, got = critic(real), critic(fake)
-                loss = loss + (1 - got[-1]).square().mean() + 2 * sum(map(F.l1_loss, got, wanted))
-        update(optimizers[1], loss)
+        fake = generate(mel)
+        update_critics(critics_loss(fake.detach()))
+        with mode.against(critics):
+            update_generator(45 * F.l1_loss(log_mel(fake), mel) + adversarial_loss(fake))
 
     return step
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--width", type=int, default=512, help="512 is V1, 128 is V2")
-    parser.add_argument("--last-stride", type=int, default=3, help="the paper's critics use 1")
-    parser.add_argument("--batch", type=int, default=4)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--bf16", action="store_true")
-    parser.add_argument("--compile", action="store_true")
-    args = parser.parse_args()
-    torch.set_default_device(args.device)
-    torch.backends.cudnn.benchmark = True
-    step = make_train_step(args)
-
-    def job() -> None:
-        step()
-        if args.device == "cuda":
-            torch.cuda.synchronize()
-
-    print(json.dumps({"seconds": median_seconds(job, repeats=3 if args.batch <= 4 else 2)}))
-
-
 if __name__ == "__main__":
-    main()
+    time_step(make_train_step, __doc__)

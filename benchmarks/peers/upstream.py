@@ -19,20 +19,13 @@ from torch import Tensor, nn
 
 from benchmarks.peers.synthesis import in_onnx_runtime
 from benchmarks.peers.timing import median_seconds
+from benchmarks.peers.torch_training import Mode, frozen
 
 BIGVGAN_CONFIGS = {
     "bigvgan:base_24k": "bigvgan_base_24khz_100band.json",
     "bigvgan:v2_24k": "bigvgan_v2_24khz_100band_256x.json",
 }
 BANDS, FRAME_RATE = 100, 24_000 / 256
-
-
-def update(optimizer: torch.optim.Optimizer, loss: Tensor, clip: float = 0) -> None:
-    optimizer.zero_grad()
-    loss.backward()
-    if clip:
-        nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], clip)
-    optimizer.step()
 
 
 def vocos_generator(folder: Path) -> nn.Sequential:
@@ -43,30 +36,37 @@ def vocos_generator(folder: Path) -> nn.Sequential:
     return nn.Sequential(VocosBackbone(BANDS, 512, 1536, 8), ISTFTHead(512, 1024, 256, "center"))
 
 
-def vocos_step(generator: nn.Module, real: Tensor) -> Callable[[], None]:
+def vocos_step(generator: Any, real: Tensor, mode: Mode) -> Callable[[], None]:
     from vocos import discriminators, feature_extractors, loss
 
     critics = nn.ModuleList(
         [discriminators.MultiPeriodDiscriminator(), discriminators.MultiResolutionDiscriminator()]
     )
-    weights, mel_loss = (1 / 5, 0.1 / 3), loss.MelSpecReconstructionLoss()
-    mel = feature_extractors.MelSpectrogramFeatures()(real)
-    optimizers = [torch.optim.AdamW(m.parameters(), 5e-4, (0.8, 0.9)) for m in (critics, generator)]
+    weights, mel_loss = (1 / 5, 0.1 / 3), loss.MelSpecReconstructionLoss().to(mode.device)
+    mel = feature_extractors.MelSpectrogramFeatures().to(mode.device)(real)
+    update_critics, update_generator = mode.updater(critics), mode.updater(generator)
+    generator[1].out.register_forward_hook(lambda *call: call[-1].float())  # For complex numbers.
+    generate, of_critics = mode.fast(generator), loss.DiscriminatorLoss()
+    of_generator, matching = loss.GeneratorLoss(), loss.FeatureMatchingLoss()
+
+    @mode.fast
+    def critics_loss(fake: Tensor) -> Tensor:
+        terms = [of_critics(*critic(real, fake)[:2])[0] for critic in critics]
+        return sum(weight * term for weight, term in zip(weights, terms))
+
+    @mode.fast
+    def adversarial_loss(fake: Tensor) -> Tensor:
+        outputs = [critic(real, fake) for critic in critics]
+        terms = [of_generator(scores)[0] + matching(*features) for _, scores, *features in outputs]
+        return sum(weight * term for weight, term in zip(weights, terms))
 
     def step() -> None:
-        critics.requires_grad_(True)  # Lightning freezes whichever side is not being updated.
         with torch.no_grad():
-            fake = generator(mel)
-        terms = [loss.DiscriminatorLoss()(*critic(real, fake)[:2])[0] for critic in critics]
-        update(optimizers[0], sum(weight * term for weight, term in zip(weights, terms)))
-        critics.requires_grad_(False)
-        fake = generator(mel)
-        total = 45 * mel_loss(fake, real)
-        for weight, critic in zip(weights, critics):
-            _, scores, *features = critic(real, fake)
-            term = loss.GeneratorLoss()(scores)[0] + loss.FeatureMatchingLoss()(*features)
-            total = total + weight * term
-        update(optimizers[1], total)
+            fake = generate(mel)
+        update_critics(critics_loss(fake))
+        with frozen(critics):  # As Lightning does.
+            fake = generate(mel)
+            update_generator(45 * mel_loss(fake, real) + adversarial_loss(fake))
 
     return step
 
@@ -79,7 +79,7 @@ def bigvgan_generator(folder: Path, name: str) -> Any:
     return bigvgan.BigVGAN(bigvgan.load_hparams_from_json(config))
 
 
-def bigvgan_step(generator: Any, real: Tensor) -> Callable[[], None]:
+def bigvgan_step(generator: Any, real: Tensor, mode: Mode) -> Callable[[], None]:
     import discriminators
     import loss
     import meldataset
@@ -90,23 +90,31 @@ def bigvgan_step(generator: Any, real: Tensor) -> Callable[[], None]:
     critics = nn.ModuleList(
         [discriminators.MultiPeriodDiscriminator(h), getattr(discriminators, second)(h)]
     )
-    optimizers = [
-        torch.optim.AdamW(m.parameters(), 1e-4, (0.8, 0.99)) for m in (critics, generator)
-    ]
+    update_critics, update_generator = (mode.updater(each, 1000) for each in (critics, generator))
     real, multiscale = real[:, None], loss.MultiScaleMelSpectrogramLoss(h.sampling_rate)
+    generate = mode.fast(generator)
+
+    @mode.fast
+    def critics_loss(fake: Tensor) -> Tensor:
+        return sum(loss.discriminator_loss(*critic(real, fake)[:2])[0] for critic in critics)
+
+    @mode.fast
+    def adversarial_loss(fake: Tensor) -> Tensor:
+        outputs = [critic(real, fake) for critic in critics]
+        return sum(
+            loss.generator_loss(scores)[0] + loss.feature_loss(*features)
+            for _, scores, *features in outputs
+        )
 
     def step() -> None:
-        fake = generator(mel)
-        terms = [loss.discriminator_loss(*c(real, fake.detach())[:2])[0] for c in critics]
-        update(optimizers[0], sum(terms), clip=1000)
+        fake = generate(mel).float()
+        update_critics(critics_loss(fake.detach()))
         if version_2:
             total = 15 * multiscale(real, fake)
         else:
             total = 45 * (meldataset.get_mel_spectrogram(fake[:, 0], h) - mel).abs().mean()
-        for critic in critics:
-            _, scores, *features = critic(real, fake)
-            total = total + loss.generator_loss(scores)[0] + loss.feature_loss(*features)
-        update(optimizers[1], total, clip=1000)
+        with mode.against(critics):
+            update_generator(total + adversarial_loss(fake))
 
     return step
 
@@ -142,7 +150,7 @@ def main() -> None:
     parser.add_argument("job", choices=["train", "torch", "onnx"])
     parser.add_argument("model", choices=["vocos", *BIGVGAN_CONFIGS])
     parser.add_argument("--upstream", type=Path, required=True, help="the folder of the clones")
-    parser.add_argument("--batch", type=int, default=4)
+    Mode.add_flags(parser)
     parser.add_argument("--segment", type=int, default=8192)
     parser.add_argument("--seconds", type=float, nargs="+", default=[10])
     args = parser.parse_args()
@@ -151,9 +159,8 @@ def main() -> None:
         vocos_generator(args.upstream) if is_vocos else bigvgan_generator(args.upstream, args.model)
     )
     if args.job == "train":
-        real = 0.1 * torch.randn(args.batch, args.segment)
-        step = (vocos_step if is_vocos else bigvgan_step)(generator, real)
-        print(json.dumps({"seconds": median_seconds(step, repeats=3 if args.batch <= 4 else 2)}))
+        mode, make_step = Mode.of(args), vocos_step if is_vocos else bigvgan_step
+        mode.report(make_step(generator, mode.noise(args.segment), mode))
         return
     if not is_vocos:
         generator.remove_weight_norm()
