@@ -10,8 +10,7 @@ from etils import epath
 from tests.small_models import HIFIGAN, random_params
 from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.convert.commands import export, import_model
-from vocoder_tpu.formats.model_folder import write_model_folder
-from vocoder_tpu.formats.stored_model import read_model
+from vocoder_tpu.formats.model_folder import read_model_folder, write_model_folder
 
 
 def contents(folder):
@@ -34,7 +33,7 @@ def here(tmp_path, monkeypatch):
 def test_an_export_may_lie_in_a_workdir_and_be_repeated(here):
     export("model", "safetensors", "run/exported")
     export("model", "safetensors", "run/exported")
-    assert read_model("run/exported")[0] == HIFIGAN
+    assert read_model_folder(here / "run/exported")[0] == HIFIGAN
 
 
 def test_exports_name_their_model_and_step_but_no_path(here):
@@ -66,13 +65,12 @@ def test_the_card_has_the_hubs_header_and_never_replaces_the_users(here):
 
 def test_a_model_folder_imports_as_itself(here):
     import_model("link", "copy")
-    assert read_model("copy")[0] == HIFIGAN
+    assert read_model_folder(here / "copy")[0] == HIFIGAN
 
 
 @pytest.mark.parametrize(
     ("format", "output", "cause"),
     [
-        ("tflite", "new", "Choose from safetensors, torch, onnx, savedmodel"),
         ("safetensors", "link", "the model being exported"),
         ("onnx", "model/model.safetensors", "write over the model folder"),
         ("safetensors", "run", "write over the workdir"),

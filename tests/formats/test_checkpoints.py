@@ -11,8 +11,8 @@ from etils import epath
 import vocoder_tpu
 from tests.jobs import command
 from vocoder_tpu.base.errors import Refusal
+from vocoder_tpu.convert.opening import open_model
 from vocoder_tpu.formats import checkpoints
-from vocoder_tpu.formats.stored_model import read_stored
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_load_follows_training_to_a_later_checkpoint(steps, monkeypatch, capsy
 
 def test_a_description_names_its_model_and_step(steps):
     for model, step in [(steps.parent, 30), (steps / "20", 20), (steps / "../../model", None)]:
-        assert read_stored(model)[0]["origin"] == {"model": str(model), "step": step}
+        assert open_model(model)[0]["origin"] == {"model": str(model), "step": step}
 
 
 def give_scores(folder, dnsmos, mel_l1, measured_on="some clips"):
@@ -69,7 +69,7 @@ def give_scores(folder, dnsmos, mel_l1, measured_on="some clips"):
 
 
 def best(steps):
-    return read_stored(steps / "best")[0]["origin"]["step"]
+    return open_model(steps / "best")[0]["origin"]["step"]
 
 
 def test_the_best_of_a_version_1_run_has_the_lowest_loss(steps, capsys):

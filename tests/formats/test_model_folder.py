@@ -11,8 +11,7 @@ from etils import epath
 
 from tests.small_models import HIFIGAN, MODELS, random_params
 from vocoder_tpu.base.errors import Refusal
-from vocoder_tpu.formats.model_folder import write_model_folder
-from vocoder_tpu.formats.stored_model import read_model
+from vocoder_tpu.formats.model_folder import read_model_folder, write_model_folder
 
 
 @pytest.fixture
@@ -31,7 +30,7 @@ def edit(folder, change):
 @pytest.mark.parametrize("name", ["hifigan", "hift", "wavegru"])
 def test_round_trip(name, tmp_path):
     write_model_folder(epath.Path(tmp_path), MODELS[name], random_params(MODELS[name]))
-    model, params = read_model(tmp_path)
+    model, params = read_model_folder(tmp_path)
     assert model == MODELS[name]
     jax.tree.map(np.testing.assert_array_equal, params, random_params(model))
 
@@ -54,12 +53,12 @@ def test_round_trip(name, tmp_path):
 def test_damage_is_refused(damage, cause, folder):
     damage(folder)
     with pytest.raises(Refusal, match=cause):
-        read_model(folder)
+        read_model_folder(folder)
 
 
 def test_padding_may_be_switched(folder):
     edit(folder, lambda d: d["model"].update(zero_padded=not HIFIGAN.zero_padded))
-    assert read_model(folder)[0] == HIFIGAN.clone(zero_padded=not HIFIGAN.zero_padded)
+    assert read_model_folder(folder)[0] == HIFIGAN.clone(zero_padded=not HIFIGAN.zero_padded)
 
 
 def test_loading_and_synthesis_import_no_training_libraries(folder):

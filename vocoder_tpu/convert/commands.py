@@ -46,7 +46,6 @@ MODEL_FILES = (DESCRIPTION_FILE, WEIGHTS_FILE, CRITICS_FILE)
 def export(
     model_path: PathLike, format: str, output: PathLike, mel_layout: str | None = None
 ) -> None:
-    require(format in FORMATS, f"--format is {format!r}. Choose from {', '.join(FORMATS)}.")
     require(not mel_layout or format == "onnx", "--mel_layout is only for --format=onnx.")
     chosen = FORMATS[format]
     target = checked_output(output, chosen.file_name)

@@ -7,27 +7,36 @@ from typing import Any
 from etils import epath
 
 from vocoder_tpu.audio.mel import MelSpec
-from vocoder_tpu.formats.model_folder import DESCRIPTION_FILE, read_critics, read_origin
+from vocoder_tpu.base.arrays import Params
+from vocoder_tpu.formats.model_folder import (
+    DESCRIPTION_FILE,
+    StoredCritics,
+    read_critics,
+    read_model_folder,
+    read_origin,
+)
 from vocoder_tpu.formats.stored_model import origin, read_stored, split_choice
 from vocoder_tpu.formats.workdir import RECORD_FILE
+from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.description import describe_model
 from vocoder_tpu.storage.files import PathLike, absolute, is_remote
 
-Opened = tuple[dict[str, Any], dict[str, Any]]
+Opened = tuple[dict[str, Any], dict[str, Any]]  # A description, and a state.
 
 # The Hub's library and the families are imported late: a model folder needs neither.
 
 
 def open_model(name: PathLike, more_items: tuple[str, ...] = ()) -> Opened:
     """The description, and the folded "model" with those of `more_items` that are stored too."""
-    path = locate(name, "critics" in more_items)
+    with_critics = "critics" in more_items
+    path = locate(name, with_critics)
     if (path / DESCRIPTION_FILE).exists():
-        description, state = read_stored(path)
-        description |= origin(name, read_origin(path).get("step"))
-        return with_critics(description, state, "critics" in more_items and read_critics(path))
+        model, params = read_model_folder(path)
+        critics = read_critics(path) if with_critics else None
+        return opened(model, params, critics, origin(name, read_origin(path).get("step")))
     if is_ours(path) or not holds_checkpoint(path):
         return read_stored(name, more_items)
-    return open_checkpoint(name, path, "critics" in more_items)
+    return open_checkpoint(name, path, with_critics)
 
 
 def is_on_hub(name: PathLike) -> bool:
@@ -64,7 +73,7 @@ def names_in(folder: epath.Path) -> list[str]:
 def open_checkpoint(
     name: PathLike,
     path: epath.Path,
-    critics: bool,
+    with_critics: bool,
     config: epath.Path | None = None,
     mel: MelSpec | None = None,
 ) -> Opened:
@@ -76,11 +85,14 @@ def open_checkpoint(
     if path.exists() and path.is_dir():
         path = path / choose_weights(name, names_in(path))
     model, params = import_checkpoint(path, config, mel)
-    description = describe_model(model) | origin(name, None)
-    return with_critics(description, {"model": params}, critics and import_critics(path, config))
+    critics = import_critics(path, config) if with_critics else None
+    return opened(model, params, critics, origin(name, None))
 
 
-def with_critics(description: dict[str, Any], state: dict[str, Any], critics: Any) -> Opened:
+def opened(
+    model: VocoderModel, params: Params, critics: StoredCritics | None, source: dict[str, Any]
+) -> Opened:
+    description, state = describe_model(model) | source, {"model": params}
     if not critics:
         return description, state
     from vocoder_tpu.models.critics.ensemble import default_critic_fields

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from vocoder_tpu.base.errors import name_some, require, tell
+from vocoder_tpu.convert.opening import is_on_hub
 from vocoder_tpu.datasets.corpus import Corpus
 from vocoder_tpu.datasets.prepare import prepare, prepared_folder
 from vocoder_tpu.datasets.request import DataRequest
@@ -53,7 +54,7 @@ def way_out(run: Run) -> str:
 
 
 def run_of(name: str) -> Run | None:
-    record = None if name.startswith("hf://") else read_record(split_choice(absolute(name))[0])
+    record = None if is_on_hub(name) else read_record(split_choice(absolute(name))[0])
     if record is None:
         return None
     data = record.launches[-1]["config"]["data"]

@@ -1,4 +1,4 @@
-"""Opening whatever `MODEL` names: a model folder, a workdir, or one checkpoint of a workdir."""
+"""The model that a workdir stores: in its latest checkpoint, its best, or that of one step."""
 
 import contextlib
 import logging
@@ -9,12 +9,8 @@ from typing import Any
 import jax
 from etils import epath
 
-from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.errors import Refusal, require, tell
-from vocoder_tpu.formats.model_folder import DESCRIPTION_FILE, read_model_folder
 from vocoder_tpu.formats.workdir import BEST, CHECKPOINTS, read_record
-from vocoder_tpu.models.base import VocoderModel
-from vocoder_tpu.models.description import build_model, describe_model
 from vocoder_tpu.storage.files import PathLike, absolute
 from vocoder_tpu.tasks.state import INFERENCE_ITEMS, inference_params
 
@@ -22,24 +18,14 @@ from vocoder_tpu.tasks.state import INFERENCE_ITEMS, inference_params
 NOTICES = logging.getLogger("vocoder_tpu")
 
 
-def read_model(path: PathLike) -> tuple[VocoderModel, Params]:
-    """The model, and its folded parameters."""
-    description, state = read_stored(path)
-    return build_model(description), state["model"]
-
-
 def read_stored(
     path: PathLike, more_items: tuple[str, ...] = ()
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The description, and the folded "model" with those of `more_items` that are stored too.
 
-    The description's "origin" has the name that was given, and the step if that is a checkpoint.
+    The description's "origin" has the name that was given, and the checkpoint's step.
     """
-    folder = absolute(path)
-    if (folder / DESCRIPTION_FILE).exists():
-        model, params = read_model_folder(folder)
-        return describe_model(model) | origin(path, None), {"model": params}
-    workdir, choice = split_choice(folder)
+    workdir, choice = split_choice(absolute(path))
     record = read_record(workdir)
     if record is None:
         raise Refusal(
@@ -101,6 +87,7 @@ def read_items(
     which = {None: ", the latest", BEST: ", the best"}.get(choice, "")
     NOTICES.info("Using step %d of %s%s.", step, workdir, which)
     if found := shortfalls(step, scores, read_first_scores(workdir)):
-        way_out = [f"For the best, give {workdir / CHECKPOINTS / BEST}"]
-        tell(" ".join(found + way_out * (step != best_step(scores))))
+        if step != best_step(scores):
+            found.append(f"For the best, give {workdir / CHECKPOINTS / BEST}")
+        tell(" ".join(found))
     return step, state
