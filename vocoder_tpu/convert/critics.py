@@ -27,7 +27,7 @@ from vocoder_tpu.models.critics.ensemble import build_critics
 
 # What all their period critics have in common.
 SHARED_FIELDS = {"last_period_stride": 1, "torch_period_padding": True}
-WIDEST = "mpd.discriminators.0.convs.4.bias"
+WIDEST = "mpd.discriminators.0.convs.4.bias"  # Its size is the critics' `width`.
 # Their module for each kind of ours. BigVGAN calls its CQT critics "mrd" too.
 MODULES = {"period": "mpd", "scale": "msd", "spectrogram": "mrd", "cqt": "mrd"}
 
@@ -37,7 +37,8 @@ def import_critics(generator: epath.Path, config: epath.Path | None) -> StoredCr
     for file in (generator.parent / name for name in sorted(critics_files(generator.name))):
         if file.exists():
             try:
-                critics = read_critics(Checkpoint(file, fold_gains(read_tensors(file)), "", config))
+                tensors = fold_gains(read_tensors(file))
+                critics = convert_critics(Checkpoint(file, tensors, config_file=config))
             except Refusal as cause:
                 tell(f"The critics were left out, so a fine-tune starts fresh ones. {cause}")
                 continue
@@ -46,7 +47,7 @@ def import_critics(generator: epath.Path, config: epath.Path | None) -> StoredCr
     return None
 
 
-def read_critics(saved: Checkpoint) -> StoredCritics:
+def convert_critics(saved: Checkpoint) -> StoredCritics:
     # The rest are optimizers, and the CQT's fixed filters.
     state = {k: x for k, x in saved.tensors.items() if k[:3] in MODULES.values() and "conv" in k}
     finite = all(np.isfinite(x).all() for x in state.values())

@@ -26,6 +26,11 @@ def require_supported(holds: object, cause: str) -> None:
         raise Unsupported(f"{cause}, which no model here can match.")
 
 
+def require_defaults(arguments: Config, defaults: Config) -> None:
+    for name, value in defaults.items():
+        require_supported(arguments.get(name, value) == value, f"{name} is not {value}")
+
+
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     path: epath.Path

@@ -38,9 +38,8 @@ def import_checkpoint(
         path.name != WEIGHTS_FILE or not (path.parent / DESCRIPTION_FILE).exists(),
         f"{path} is part of a model folder. Give the folder, {path.parent}.",
     )
-    family, checkpoint = recognise(
-        Checkpoint(path, fold_gains(read_tensors(path)), "", config, mel)
-    )
+    whole = Checkpoint(path, fold_gains(read_tensors(path)), config_file=config, mel=mel)
+    family, checkpoint = recognise(whole)
     broken = [key for key, value in checkpoint.tensors.items() if not np.isfinite(value).all()]
     require(
         not broken,
@@ -57,6 +56,7 @@ def import_checkpoint(
 
 
 def recognise(whole: Checkpoint) -> tuple[Family, Checkpoint]:
+    """The family that wrote it, and the generator's part of it."""
     path, state = whole.path, whole.tensors
     found = collections.defaultdict(list)
     for family in FAMILIES.all().values():

@@ -32,11 +32,9 @@ TRUNK_SIZES = {
     "block_kernels": "resblock_kernel_sizes",
     "block_dilations": "resblock_dilation_sizes",
 }
+AUTHORS_SIZES = TRUNK_SIZES | {"width": "upsample_initial_channel"}
 # Coqui renamed one, and SpeechBrain took its generator from there.
-COQUI_SIZES = TRUNK_SIZES | {
-    "width": "upsample_initial_channel",
-    "upsample_rates": "upsample_factors",
-}
+COQUI_SIZES = AUTHORS_SIZES | {"upsample_rates": "upsample_factors"}
 BRANCHES = {2: 3, 1: 2}  # How many dilations the authors' block of each depth reads.
 PERIODS = (2, 3, 5, 7, 11)  # Of the authors' period critics.
 
@@ -111,6 +109,15 @@ def read_mel(config: Config) -> MelSpec:
 
 def write_mel(spec: MelSpec) -> Config:
     return write_sizes(spec, MEL_SIZES) | {"fmin": spec.min_hz, "fmax": spec.max_hz}
+
+
+def write_authors_config(model: Generator) -> Config:
+    return {
+        "resblock": "1" if model.block_depth == 2 else "2",
+        **write_sizes(model, AUTHORS_SIZES),
+        **write_mel(model.mel_spec),
+        "seed": 1234,  # Their inference script reads it.
+    }
 
 
 def require_authors_mel(spec: MelSpec) -> None:

@@ -4,29 +4,22 @@ from typing import Any
 
 from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.errors import require
-from vocoder_tpu.convert.config_files import Config, read_sizes, whole_numbers, write_sizes
+from vocoder_tpu.convert.config_files import Config, read_sizes, whole_numbers
 from vocoder_tpu.convert.family import FAMILIES, Checkpoint
 from vocoder_tpu.convert.forms import require_form
-from vocoder_tpu.convert.tensors import (
-    ParamPath,
-    StateDict,
-    Tensor,
-    in_layer,
-    transposed_conv,
-)
+from vocoder_tpu.convert.tensors import ParamPath, StateDict, Tensor, in_layer, transposed_conv
 from vocoder_tpu.convert.trunk import (
+    AUTHORS_SIZES,
     PERIODS,
-    TRUNK_SIZES,
     TrunkFamily,
     numbered,
     read_mel,
-    write_mel,
+    write_authors_config,
 )
 from vocoder_tpu.kernels.low_pass import LOW_PASS
 from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.bigvgan import BigVgan
 
-SIZES = TRUNK_SIZES | {"width": "upsample_initial_channel"}
 # As published. No weight shows a period or a hop, so a config that has its own is believed.
 CRITICS = {
     "mpd_reshapes": list(PERIODS),
@@ -48,7 +41,7 @@ class NvidiaBigVgan(TrunkFamily):
         require(str(config["resblock"]) in ("1", "2"), "resblock must be 1 or 2.")
         return BigVgan(
             mel_spec=read_mel(config),
-            **read_sizes(config, SIZES),
+            **read_sizes(config, AUTHORS_SIZES),
             block_depth=2 if str(config["resblock"]) == "1" else 1,
             activation=config["activation"],
             snake_log_scale=bool(config["snake_logscale"]),
@@ -99,15 +92,11 @@ class NvidiaBigVgan(TrunkFamily):
         return super().expressible(model, params)
 
     def write_config(self, model: BigVgan) -> Config:
-        return {
-            "resblock": "1" if model.block_depth == 2 else "2",
-            **write_sizes(model, SIZES),
+        return write_authors_config(model) | {
             "activation": model.activation,
             "snake_logscale": model.snake_log_scale,
             "use_bias_at_final": model.head_bias,
             "use_tanh_at_final": model.head_tanh,
-            **write_mel(model.mel_spec),
-            "seed": 1234,  # Their inference script reads it.
         }
 
     def nested(self, state: dict[str, Any]) -> dict[str, Any]:

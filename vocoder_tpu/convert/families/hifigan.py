@@ -6,23 +6,22 @@ import jax
 import numpy as np
 
 from vocoder_tpu.base.arrays import Params
-from vocoder_tpu.convert.config_files import Config, read_sizes, write_sizes
+from vocoder_tpu.convert.config_files import Config, read_sizes
 from vocoder_tpu.convert.family import FAMILIES, Checkpoint
 from vocoder_tpu.convert.forms import require_form
 from vocoder_tpu.convert.trunk import (
+    AUTHORS_SIZES,
     BRANCHES,
     PERIODS,
-    TRUNK_SIZES,
     TrunkFamily,
     read_blocks,
     read_mel,
     with_overhang,
-    write_mel,
+    write_authors_config,
 )
 from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.hifigan import HifiGan
 
-SIZES = TRUNK_SIZES | {"width": "upsample_initial_channel"}
 AUTHORS_BANDS = 80  # Written into their first convolution.
 REFLECTS = "model.reflection_padded is set, and their layers pad with zeros"
 
@@ -38,7 +37,7 @@ class AuthorsHifiGan(TrunkFamily):
         )
 
     def read_config(self, config: Config, checkpoint: Checkpoint) -> HifiGan:
-        sizes = read_blocks(read_sizes(config, SIZES), config["resblock"])
+        sizes = read_blocks(read_sizes(config, AUTHORS_SIZES), config["resblock"])
         padded = bool(config.get("zero_padded", True))
         return with_overhang(HifiGan(mel_spec=read_mel(config), **sizes, zero_padded=padded))
 
@@ -60,13 +59,8 @@ class AuthorsHifiGan(TrunkFamily):
         return fill_blocks(*super().expressible(model, params))
 
     def write_config(self, model: HifiGan) -> Config:
-        return {
-            "resblock": "1" if model.block_depth == 2 else "2",
-            **write_sizes(model, SIZES),
-            **write_mel(model.mel_spec),
-            "seed": 1234,  # Their inference script reads it.
-            "zero_padded": model.zero_padded,  # Their code ignores it, and an import restores it.
-        }
+        # Their code ignores this key, and an import restores it.
+        return write_authors_config(model) | {"zero_padded": model.zero_padded}
 
     def nested(self, state: dict[str, Any]) -> dict[str, Any]:
         return {"generator": state}

@@ -3,10 +3,9 @@
 import numpy as np
 
 from vocoder_tpu.convert.config_files import Config, read_sizes
-from vocoder_tpu.convert.families.hifigan import SIZES
 from vocoder_tpu.convert.family import FAMILIES, Checkpoint
 from vocoder_tpu.convert.tensors import ParamPath, StateDict, Tensor
-from vocoder_tpu.convert.trunk import TrunkFamily, read_blocks, read_mel, within
+from vocoder_tpu.convert.trunk import AUTHORS_SIZES, TrunkFamily, read_blocks, read_mel, within
 from vocoder_tpu.models.hifigan import HifiGan
 
 
@@ -21,7 +20,7 @@ class HifiGanTpu(TrunkFamily):
 
     def read_config(self, config: Config, checkpoint: Checkpoint) -> HifiGan:
         spec = read_mel(config | {"sampling_rate": config["sample_rate"]})
-        sizes = read_blocks(read_sizes(config, SIZES), config["resblock_kind"])
+        sizes = read_blocks(read_sizes(config, AUTHORS_SIZES), config["resblock_kind"])
         return HifiGan(mel_spec=spec, **sizes, zero_padded=False)
 
     def unpacked(self, checkpoint: Checkpoint, config: Config) -> StateDict:

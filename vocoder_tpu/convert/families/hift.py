@@ -6,7 +6,7 @@ from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.errors import require
 from vocoder_tpu.convert.config_files import Config, read_sizes, whole_numbers, write_sizes
-from vocoder_tpu.convert.family import FAMILIES, Checkpoint, require_supported
+from vocoder_tpu.convert.family import FAMILIES, Checkpoint, require_defaults
 from vocoder_tpu.convert.forms import require_form, with_input_scale
 from vocoder_tpu.convert.tensors import ParamPath, Tensor, in_layer, linear
 from vocoder_tpu.convert.trunk import (
@@ -60,8 +60,7 @@ class CosyVoiceHift(TrunkFamily):
         arguments = config["hift"]
         mel = read_mel(config.get("feat_extractor") or config["mel"])
         predictor = config.get("f0_predictor") or arguments["f0_predictor"]
-        for name, value in FIXED.items():
-            require_supported(arguments.get(name, value) == value, f"{name} is not {value}")
+        require_defaults(arguments, FIXED)
         dilations = set(whole_numbers(arguments["source_resblock_dilation_sizes"]))
         require(len(dilations) == 1, "Every source block must have the same dilations.")
         return Hift(

@@ -8,7 +8,13 @@ import numpy as np
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.audio.mel_formats import CENTERED
 from vocoder_tpu.convert.config_files import Config, read_sizes
-from vocoder_tpu.convert.family import FAMILIES, Checkpoint, Family, require_supported
+from vocoder_tpu.convert.family import (
+    FAMILIES,
+    Checkpoint,
+    Family,
+    require_defaults,
+    require_supported,
+)
 from vocoder_tpu.convert.tensors import ParamPath, Tensor, in_layer, transposed_conv
 from vocoder_tpu.convert.trunk import numbered
 from vocoder_tpu.layers.activations import LEAK
@@ -47,8 +53,7 @@ class ParallelWaveGanHifiGan(Family):
 
     def read_config(self, config: Config, checkpoint: Checkpoint) -> HifiGan:
         arguments = config["generator_params"]
-        for name, value in FIXED.items():
-            require_supported(arguments.get(name, value) == value, f"{name} is not {value}")
+        require_defaults(arguments, FIXED)
         sizes = read_sizes(arguments, SIZES)
         return HifiGan(
             mel_spec=read_mel(config, checkpoint),

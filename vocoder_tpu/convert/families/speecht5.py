@@ -10,11 +10,11 @@ from vocoder_tpu.audio.mel_formats import DEFINITIONS
 from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.errors import require, tell
 from vocoder_tpu.convert.config_files import Config, read_sizes, write_sizes
-from vocoder_tpu.convert.families.hifigan import AUTHORS_BANDS, REFLECTS, SIZES, AuthorsHifiGan
+from vocoder_tpu.convert.families.hifigan import AUTHORS_BANDS, REFLECTS, AuthorsHifiGan
 from vocoder_tpu.convert.family import FAMILIES, Checkpoint, require_supported
 from vocoder_tpu.convert.forms import require_form
 from vocoder_tpu.convert.tensors import ParamPath, StateDict, Tensor
-from vocoder_tpu.convert.trunk import plain_trunk, with_overhang
+from vocoder_tpu.convert.trunk import AUTHORS_SIZES, plain_trunk, with_overhang
 from vocoder_tpu.layers.activations import LEAK
 from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.description import with_tuples
@@ -33,7 +33,7 @@ class SpeechT5HifiGan(AuthorsHifiGan):
 
     def read_config(self, config: Config, checkpoint: Checkpoint) -> HifiGan:
         require_supported(config["leaky_relu_slope"] == LEAK, f"leaky_relu_slope is not {LEAK}")
-        sizes = read_sizes(config, SIZES)
+        sizes = read_sizes(config, AUTHORS_SIZES)
         spec = read_mel(config, math.prod(sizes["upsample_rates"]), checkpoint)
         means = checkpoint.tensors.get("mean", np.zeros(1)) * config["normalize_before"]
         model = HifiGan(
@@ -80,7 +80,7 @@ class SpeechT5HifiGan(AuthorsHifiGan):
             "architectures": ["SpeechT5HifiGan"],
             "model_in_dim": model.mel_spec.bands,
             "sampling_rate": model.mel_spec.sample_rate,
-            **write_sizes(model, SIZES),
+            **write_sizes(model, AUTHORS_SIZES),
             "leaky_relu_slope": LEAK,
             "normalize_before": bool(model.band_means),
             # Their code ignores these, and an import restores them.
