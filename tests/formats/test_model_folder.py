@@ -13,6 +13,8 @@ from tests.small_models import HIFIGAN, MODELS, random_params
 from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.formats.model_folder import read_model_folder, write_model_folder
 
+LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 5000\n"
+
 
 @pytest.fixture
 def folder(tmp_path):
@@ -48,6 +50,7 @@ def test_round_trip(name, tmp_path):
         (lambda folder: os.truncate(folder / "vocoder.json", 30), "is damaged"),
         (lambda folder: os.truncate(folder / "model.safetensors", 5000), "not a whole model"),
         (lambda folder: (folder / "model.safetensors").unlink(), "not a whole model"),
+        (lambda folder: (folder / "model.safetensors").write_text(LFS_POINTER), "git lfs pull"),
     ],
 )
 def test_damage_is_refused(damage, cause, folder):

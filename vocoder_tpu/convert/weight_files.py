@@ -8,8 +8,9 @@ import numpy as np
 import safetensors
 from etils import epath
 
-from vocoder_tpu.base.errors import Explained, Refusal, require
+from vocoder_tpu.base.errors import Explained, Refusal
 from vocoder_tpu.convert.tensors import StateDict
+from vocoder_tpu.formats.model_folder import refuse_lfs_pointer
 from vocoder_tpu.storage.files import local_copy
 from vocoder_tpu.storage.pickles import HoldsCode, PickledArray, unpickle
 from vocoder_tpu.storage.torch_files import read_torch_or_pickle
@@ -40,10 +41,7 @@ def read_any(path: epath.Path, file: IO[bytes]) -> Any:
     """By its first bytes, as a checkpoint's suffix says little."""
     start = file.read(32)
     file.seek(0)
-    require(
-        not start.startswith(b"version https://git-lfs"),
-        f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` in its repository.",
-    )
+    refuse_lfs_pointer(path, start)
     if start.startswith(b"\x93NUMPY"):  # Of a dict, which is pickled after a line of header.
         file.seek(10 + int.from_bytes(start[8:10], "little"))
         return unpickle(file).value[0]

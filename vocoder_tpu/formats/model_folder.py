@@ -52,8 +52,17 @@ def write_tree(file: epath.Path, tree: Params, description: dict[str, Any]) -> N
     write_whole(file, safetensors.numpy.save(tensors, {"description": json.dumps(description)}))
 
 
+def refuse_lfs_pointer(file: epath.Path, start: bytes) -> None:
+    """A clone that was made without Git LFS has a few lines of text for each large file."""
+    require(
+        not start.startswith(b"version https://git-lfs"),
+        f"{file} is a Git LFS pointer, not the weights. Run `git lfs pull` in its repository.",
+    )
+
+
 def read_tree(file: epath.Path) -> tuple[dict[str, Any], Params]:
     content = file.read_bytes()
+    refuse_lfs_pointer(file, content)
     tree = traverse_util.unflatten_dict(safetensors.numpy.load(content), sep=".")
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
     return json.loads(header["__metadata__"]["description"]), tree
