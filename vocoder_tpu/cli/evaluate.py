@@ -38,8 +38,8 @@ def run_evaluate(flags: argparse.Namespace) -> None:
     clips = evaluation_clips(request, widest.model, flags.held_out, flags.model)
     report = evaluate(candidates, clips, output, mels)
     for each in report.get("models", []):
-        compared = f" (less the first, with {CONFIDENCE:.0%} intervals)" * ("difference" in each)
-        print(f"{describe_origin(each)}{compared}")
+        compared = f" (less the first, with {CONFIDENCE:.0%} intervals)"
+        print(describe_origin(each) + (compared if "difference" in each else ""))
         print_means(each, indent="  ")
     if "mean" in report:
         print_means(report)

@@ -48,7 +48,7 @@ def dnsmos(audio: np.ndarray, sample_rate: int) -> float:
     audio = resample(audio, sample_rate, RATE).clip(-1, 1)
     while len(audio) < SEGMENT_AND_HOP:
         audio = np.tile(audio, 2)
-    starts = RATE * np.arange(max(len(audio) // RATE - 9, 1))
+    starts = RATE * np.arange(max((len(audio) - SEGMENT) // RATE, 1))
     return float(np.mean([_opinion(audio[start : start + SEGMENT]) for start in starts]))
 
 

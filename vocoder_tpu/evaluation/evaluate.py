@@ -4,7 +4,6 @@ import heapq
 import json
 import math
 import statistics
-import sys
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -15,13 +14,14 @@ from tqdm import tqdm
 
 from vocoder_tpu.audio.mel import mel_l1
 from vocoder_tpu.audio.samples import resample
-from vocoder_tpu.base.errors import Refusal, import_extra
+from vocoder_tpu.base.errors import Refusal, import_extra, tell
 from vocoder_tpu.evaluation import metrics
 from vocoder_tpu.evaluation.clips import Clip
 from vocoder_tpu.evaluation.columns import COLUMNS
 from vocoder_tpu.evaluation.comparison import comparable_metrics, differences
 from vocoder_tpu.evaluation.page import Excerpt, Sound, render_page
 from vocoder_tpu.inference.vocoder import Vocoder
+from vocoder_tpu.storage.files import write_whole
 
 REPORT_VERSION = 1
 MAX_EXCERPTS = 40
@@ -77,11 +77,12 @@ def evaluate(
         keys = comparable_metrics(vocoders[0].mel_spec, vocoder.mel_spec)
         other["difference"] = differences(other["clips"], reports[0]["clips"], keys)
     report = {"version": REPORT_VERSION} | ({"models": reports} if reports[1:] else reports[0])
-    (output / "report.json").write_text(json.dumps(report, indent=2, allow_nan=False) + "\n")
+    content = json.dumps(report, indent=2, allow_nan=False) + "\n"
+    write_whole(output / "report.json", content.encode())
     spec = max((each.mel_spec for each in vocoders), key=lambda spec: spec.sample_rate)
     page = render_page(reports, {index: excerpt for _, index, excerpt in worst}, spec)
     # A file's name need not be valid Unicode.
-    (output / "index.html").write_bytes(page.encode(errors="replace"))
+    write_whole(output / "index.html", page.encode(errors="replace"))
     return report
 
 
@@ -99,7 +100,7 @@ def _has_pesq() -> bool:
     try:
         import_extra("pesq", "pesq")
     except Refusal as hint:
-        print(hint, file=sys.stderr)
+        tell(f"PESQ is left out. {hint}")
         return False
     return True
 

@@ -28,6 +28,10 @@ def _is_silent(audio: np.ndarray) -> bool:
     return bool(np.abs(audio).max() < 1e-4)  # Leaves room for 16-bit dither.
 
 
+def _lacks_speech(audio: np.ndarray, sample_rate: int) -> bool:
+    return _is_silent(audio) or len(audio) < _STOI_SECONDS * sample_rate
+
+
 def stft_error(reference: np.ndarray, generated: np.ndarray) -> float | None:
     """Spectral convergence plus log-magnitude L1, averaged over three resolutions.
 
@@ -62,14 +66,14 @@ def pesq(reference: np.ndarray, generated: np.ndarray, sample_rate: int) -> floa
 
 def opinion(reference: np.ndarray, generated: np.ndarray, sample_rate: int) -> float | None:
     """The DNSMOS of `generated`, unless the recording has too little speech to judge by."""
-    if _is_silent(reference) or len(reference) < _STOI_SECONDS * sample_rate:
+    if _lacks_speech(reference, sample_rate):
         return None
     return dnsmos(generated, sample_rate)
 
 
 def stoi(reference: np.ndarray, generated: np.ndarray, sample_rate: int) -> float | None:
     """Short-time objective intelligibility (Taal et al., 2011)."""
-    if _is_silent(reference) or len(reference) < _STOI_SECONDS * sample_rate:
+    if _lacks_speech(reference, sample_rate):
         return None
     with warnings.catch_warnings():
         # With too little speech between the pauses, pystoi warns and makes up a score.
