@@ -7,8 +7,9 @@ from vocoder_tpu.base.errors import require
 
 MODEL_HELP = (
     "a workdir (its latest checkpoint), WORKDIR/checkpoints/best or /STEP, a model folder, "
-    "or hf://ORG/NAME"
+    "another trainer's checkpoint, or hf://ORG/NAME"
 )
+MEL_LAYOUTS = ["frames_first", "bands_first"]
 OVERRIDES_HELP = (
     "Set any field of the config with --config.FIELD=VALUE, as in --config.batch_size=64."
 )

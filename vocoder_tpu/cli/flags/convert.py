@@ -1,6 +1,6 @@
 """`import` and `export`."""
 
-from vocoder_tpu.cli.flags.base import MODEL_HELP, Commands
+from vocoder_tpu.cli.flags.base import MEL_LAYOUTS, MODEL_HELP, Commands
 
 
 def add_commands(commands: Commands) -> None:
@@ -27,6 +27,6 @@ def add_commands(commands: Commands) -> None:
     export.add_argument("--output", required=True, metavar="PATH")
     export.add_argument(
         "--mel_layout",
-        choices=["frames_first", "bands_first"],
+        choices=MEL_LAYOUTS,
         help="of an ONNX graph's input; sherpa-onnx needs bands_first",
     )

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from vocoder_tpu.cli.flags.base import MODEL_HELP, Commands
+from vocoder_tpu.cli.flags.base import MEL_LAYOUTS, MODEL_HELP, Commands
 
 DATA_HELP = "a folder of audio, a file list, tfds:NAME or tfds:NAME@SPLIT"
 
@@ -63,6 +63,11 @@ def add_data_flags(command: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="an acoustic model's mels, or 'none' (default: any beside the audio)",
     )
+    add_given_mel_flags(command)
+
+
+def add_given_mel_flags(command: argparse.ArgumentParser) -> None:
+    """Those that go with --mels."""
     command.add_argument(
         "--missing_mels",
         choices=["refuse", "skip"],
@@ -80,9 +85,7 @@ def add_peak_flag(command: argparse.ArgumentParser) -> None:
 
 
 def add_mel_flags(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--mel_layout", choices=["frames_first", "bands_first"], help="of square mels"
-    )
+    command.add_argument("--mel_layout", choices=MEL_LAYOUTS, help="of square mels")
     command.add_argument(
         "--mel_format",
         metavar="NAME",

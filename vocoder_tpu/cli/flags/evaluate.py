@@ -1,7 +1,7 @@
 """`evaluate`."""
 
 from vocoder_tpu.cli.flags.base import MODEL_HELP, Commands
-from vocoder_tpu.cli.flags.data import DATA_HELP, Repeated, add_mel_flags
+from vocoder_tpu.cli.flags.data import DATA_HELP, Repeated, add_given_mel_flags
 
 
 def add_commands(commands: Commands) -> None:
@@ -29,7 +29,4 @@ def add_commands(commands: Commands) -> None:
         default="none",
         help="an acoustic model's mels of DATA (default: each recording's own)",
     )
-    command.add_argument(
-        "--missing_mels", choices=["refuse", "skip"], help="as for train (default: refuse)"
-    )
-    add_mel_flags(command)
+    add_given_mel_flags(command)
