@@ -1,7 +1,7 @@
 """The keeper: a small VM that gets the job a TPU, replaces a lost one, and ends the bill.
 
 No job may bill without progress. A TPU that shows none by the deadline ends the job. So does the
-third failure with no new checkpoint, or work that is lost each time could be redone for ever.
+third failure with no new checkpoint: otherwise the same work could be lost and redone for ever.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class Ledger:
     crashes: int = 0  # The most that a host has reported.
     crashes_at_checkpoint: int = 0
     last_heard: str = ""
-    discarded: bool = False
+    discarded: bool = False  # It is of no more use, and must be deleted.
 
 
 class Keeper:
@@ -149,7 +149,10 @@ class Keeper:
             # A keeper that could not say why a job ended must not begin one.
             self._job.write("note", "starting")
         self._ledger = ledger = Ledger(
-            ledger.requests + 1, ledger.failures, ledger.unsaved_minutes, ledger.checkpoints
+            requests=ledger.requests + 1,
+            failures=ledger.failures,
+            unsaved_minutes=ledger.unsaved_minutes,
+            checkpoints=ledger.checkpoints,
         )
         self._save()
         try:
