@@ -1,3 +1,5 @@
+import contextlib
+import io
 import os
 import time
 
@@ -72,6 +74,15 @@ def test_every_host_keeps_the_corpus_on_its_own_disk(tmp_path):
     Slices(corpus, split_corpus(corpus)[0], SliceShape(4), 2, 0).batch(0, [1])
     assert run(["corpora", "--delete", "--days=0"]) == 0
     assert corpus.folder.exists()
+
+
+def test_a_source_whose_name_is_not_utf8_is_listed(tmp_path, capsys):
+    write(tmp_path / "in/a.wav", sample(1, 1))
+    folder = (tmp_path / "in").rename(tmp_path / os.fsdecode(b"caf\xe9"))
+    with contextlib.redirect_stderr(io.StringIO()):  # Unlike the real one, pytest's is strict.
+        prepare(DataRequest(str(folder)), MelSpec(), f0=False)
+    assert run(["corpora"]) == 0
+    assert f"(from {tmp_path}/caf" in capsys.readouterr().out
 
 
 def test_a_link_to_a_corpus_elsewhere_is_left_alone(tmp_path, data_dir):

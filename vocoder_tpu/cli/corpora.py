@@ -14,7 +14,8 @@ def run_corpora(flags: argparse.Namespace) -> None:
     for corpus in corpora:
         day = time.strftime("%Y-%m-%d", time.localtime(corpus.touched))
         source = f" (from {corpus.usage.source})" if corpus.usage.source else ""
-        print(f"{corpus.size / 1e9:9.2f} GB  {day}  {corpus.state:<23}  {corpus.folder}{source}")
+        line = f"{corpus.size / 1e9:9.2f} GB  {day}  {corpus.state:<23}  {corpus.folder}{source}"
+        print(line.encode(errors="backslashreplace").decode())  # A path need not be UTF-8.
     unwanted = corpora if flags.names else [corpus for corpus in corpora if corpus.is_unused]
     if flags.delete:
         require_idle(unwanted)
