@@ -122,6 +122,27 @@ def test_each_mel_is_brought_to_its_recordings_level(tmp_path, decibels, capsys)
     assert "Brought 2 mels to their recordings' level" in capsys.readouterr().err
 
 
+def test_mels_that_were_made_at_the_peak_fit_however_quiet_the_recordings_are(tmp_path):
+    write(tmp_path / "in/1.wav", sample(1) / 100)
+    mel = log_mel(sample(1) * (0.95 / np.abs(sample(1)).max()), SPEC)
+    np.save(tmp_path / "in/1.npy", mel)
+    corpus = prepare(DataRequest(str(tmp_path / "in"), peak=0.95), SPEC, f0=False)
+    np.testing.assert_allclose(corpus.read_span(Span(0, 0, len(mel))).mel, mel, atol=3e-4)
+
+
+def test_a_long_mel_in_a_bucket_is_downloaded_no_more_often_than_a_short_one(tmp_path, gcs):
+    def downloads(name, audio):
+        write(tmp_path / f"{name}.wav", audio)
+        np.save(tmp_path / f"{name}.npy", mel := log_mel(audio, SPEC))
+        for file in tmp_path.glob(f"{name}.*"):
+            gcs.put(f"{name}/{file.name}", file.read_bytes())
+        corpus = prepare(DataRequest(f"gs://bucket/{name}"), SPEC, f0=False)
+        np.testing.assert_allclose(corpus.read_span(Span(0, 0, len(mel))).mel, mel, atol=3e-4)
+        return sum(f"{name}.npy" in each and "alt=media" in each for each in gcs.requests)
+
+    assert 0 < downloads("long", np.tile(sample(1), 5)) == downloads("short", sample(1))
+
+
 def test_one_mel_of_another_kind_among_good_ones_is_named(tmp_path):
     with pytest.raises(Refusal, match=r"another kind.*wavs/2\.wav"):
         prepared(tmp_path, {1: predicted(1), 2: predicted(2) / np.log(10), 3: predicted(3)})

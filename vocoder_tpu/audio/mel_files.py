@@ -23,19 +23,24 @@ def is_mel_file(path: PathLike) -> bool:
     return PurePath(path).suffix.lower() in MEL_SUFFIXES
 
 
+def is_mapped(path: PathLike) -> bool:
+    """Whether `read_array` maps the file. It reads any other whole."""
+    return PurePath(path).suffix.lower() == ".npy" and not is_remote(path)
+
+
 def tensor_to_numpy(tensor: Any) -> np.ndarray:
     """From any device, with or without a gradient. NumPy has no bfloat16."""
     return (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
 
 
 def read_array(path: PathLike) -> np.ndarray:
-    """The one array in a file. That of a local `.npy` is mapped, and not yet read."""
+    """The one array in a file."""
     suffix = PurePath(path).suffix.lower()
 
     def contents(local: Path) -> list[Any]:
         if suffix == ".npy":
             mapped = np.lib.format.open_memmap(local, "r")
-            return [np.array(mapped) if is_remote(path) else mapped]
+            return [mapped if is_mapped(path) else np.array(mapped)]
         if suffix == ".npz":
             with local.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 return list(archive.values())

@@ -84,8 +84,8 @@ class Analysis:
         if self.mels is None:
             mel, delay = log_mel_of_range(clip.samples, spec, start, stop), 0
         else:
-            mel = self.mels.read(clip.entry.name, start, stop, clip.fit.gain)
-            delay = self.mels.delay
+            whole = self.mels.open(clip.entry.name) if clip.fit.loaded is None else clip.fit.loaded
+            mel, delay = self.mels.convert(whole[start:stop], clip.fit.gain), self.mels.delay
         margin = PITCH_MARGIN_FRAMES
         wide = padded_slice(
             clip.samples, (start - margin) * hop - delay, (stop - start + 2 * margin) * hop

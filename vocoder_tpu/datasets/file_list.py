@@ -84,7 +84,7 @@ class Finder:
     def _by_path(self, text: str) -> list[str]:
         paths = [text] if is_remote(text) else [joined(start, text) for start in self._starts]
         found = [p for p in paths if os.path.basename(p) in self._listing(os.path.dirname(p))]
-        return list({real(path): path for path in reversed(found)}.values())
+        return list({real_path(path): path for path in reversed(found)}.values())
 
     @functools.cached_property
     def _by_id(self) -> dict[str, list[str]]:
@@ -96,7 +96,7 @@ class Finder:
 
     def with_arrays(self, paths: set[str]) -> list[FoundFile]:
         """Those recordings and the arrays of their stems, named from the folder that holds all."""
-        paths = set({real(path): path for path in sorted(paths, reverse=True)}.values())
+        paths = set({real_path(path): path for path in sorted(paths, reverse=True)}.values())
         folders = {os.path.dirname(path) for path in paths}
         root = common_folder(folders)
         stems = {os.path.splitext(path)[0] for path in paths}
@@ -140,5 +140,5 @@ def joined(start: str, path: str) -> str:
     return scheme + mark + os.path.normpath(rest)
 
 
-def real(path: str) -> str:
+def real_path(path: str) -> str:
     return path if is_remote(path) else os.path.realpath(path)

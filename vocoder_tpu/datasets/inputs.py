@@ -5,7 +5,7 @@ import dataclasses
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.audio.mel_formats import convertible_format
 from vocoder_tpu.base.errors import name_some, require, tell
-from vocoder_tpu.datasets.file_list import open_files, real
+from vocoder_tpu.datasets.file_list import open_files, real_path
 from vocoder_tpu.datasets.finding_mels import NO_MELS, find_mels
 from vocoder_tpu.datasets.folder import VERSION_1_SUFFIXES, AudioFiles, FoundFile, suffix_of
 from vocoder_tpu.datasets.paired_mels import PairedMels, pair_mels, require_every_mel
@@ -28,7 +28,9 @@ class Input:
         recordings = self.source.files
         if not request.skip_missing_mels:
             require_every_mel(recordings, self.mel_files, spec)
-        return pair_mels(recordings, self.mel_files, spec, request.mel_layout, request.mel_format)
+        return pair_mels(
+            recordings, self.mel_files, spec, request.mel_layout, request.mel_format, request.peak
+        )
 
 
 def open_inputs(request: DataRequest, spec: MelSpec) -> list[Input]:
@@ -68,7 +70,7 @@ def open_source(data: str, request: DataRequest) -> Source:
         files = open_files(data)
         return as_version_1_saw(files) if request.version == 1 else files
     require(request.mels in (None, NO_MELS), "--mels needs --data to be a folder or a file list.")
-    return TfdsSpeech(data, *data_folders(), in_tfds_order=request.version == 1)
+    return TfdsSpeech(data, *data_folders(), as_version_1=request.version == 1)
 
 
 def as_version_1_saw(source: AudioFiles) -> AudioFiles:
@@ -94,7 +96,7 @@ def leave_out_repeats(sources: list[Source]) -> None:
     seen: set[str] = set()
     for source in sources:
         if isinstance(source, AudioFiles):
-            paths = [real(str(file.path)) for file in source.files]
+            paths = [real_path(str(file.path)) for file in source.files]
             source.files = [file for file, path in zip(source.files, paths) if path not in seen]
             if repeats := len(paths) - len(source.files):
                 tell(f"{repeats} recordings of {source.label} are in --valid or an earlier --data.")

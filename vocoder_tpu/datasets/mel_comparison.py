@@ -6,20 +6,9 @@ import numpy as np
 
 from vocoder_tpu.audio.mel import MelSpec, log_mel
 from vocoder_tpu.audio.slicing import padded_slice
-from vocoder_tpu.datasets.folder import FoundFile
 
 COMPARED_FRAMES = 1000
 MAX_LAG = 8  # In half frames. At more than this, the mels no longer look alike at all.
-
-
-def read_start(recording: FoundFile, spec: MelSpec) -> tuple[np.ndarray, int]:
-    """A little more than the compared frames' audio, and the length of the whole."""
-    blocks, length = [], 0
-    for block in recording.decode(spec.sample_rate):
-        if length < (COMPARED_FRAMES + 16) * spec.hop_length:
-            blocks.append(block)
-        length += len(block)
-    return np.concatenate(blocks), length
 
 
 def distances_by_lag(mel: np.ndarray, audio: np.ndarray, spec: MelSpec) -> dict[int, float]:

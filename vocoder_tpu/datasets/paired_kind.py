@@ -4,11 +4,12 @@ import numpy as np
 
 from vocoder_tpu.audio import mel_formats
 from vocoder_tpu.audio.given_mels import GivenMels
-from vocoder_tpu.audio.mel import MelSpec, log_mel
+from vocoder_tpu.audio.mel import MelSpec, log_mel_of_range
 from vocoder_tpu.audio.samples import UnusableAudio
 from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.datasets.folder import FoundFile
-from vocoder_tpu.datasets.mel_comparison import COMPARED_FRAMES, read_start
+from vocoder_tpu.datasets.mel_comparison import COMPARED_FRAMES
+from vocoder_tpu.datasets.waveform import read_waveform
 
 MAX_ERROR = 0.5  # As a share of a mel's own spread. An acoustic model's is about 0.3.
 
@@ -40,13 +41,14 @@ def error_of(
     errors = []
     for recording, whole in pairs:
         try:
-            audio, length = read_start(recording, spec)
+            audio = read_waveform(recording, spec)
         except UnusableAudio:
             continue
-        if whole.shape[1] != spec.bands or abs(len(whole) - spec.num_frames(length)) > 1:
+        own_frames = spec.num_frames(len(audio))
+        if whole.shape[1] != spec.bands or abs(len(whole) - own_frames) > 1:
             return np.inf
-        frames = min(len(whole), spec.num_frames(len(audio)), COMPARED_FRAMES)
-        mel, own = np.asarray(whole[:frames], np.float32), log_mel(audio, spec)[:frames]
+        frames = min(len(whole), own_frames, COMPARED_FRAMES)
+        mel, own = np.asarray(whole[:frames], np.float32), log_mel_of_range(audio, spec, 0, frames)
         if frames < 2 or not mel.std() > 0:
             continue
         if standardize:

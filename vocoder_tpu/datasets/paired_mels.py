@@ -7,7 +7,7 @@ import numpy as np
 
 from vocoder_tpu.audio.given_mels import GivenMels
 from vocoder_tpu.audio.mel import MelSpec
-from vocoder_tpu.audio.mel_files import open_mel, square_layout
+from vocoder_tpu.audio.mel_files import is_mapped, open_mel, square_layout
 from vocoder_tpu.audio.samples import UnusableAudio
 from vocoder_tpu.base.errors import Refusal, name_some, require
 from vocoder_tpu.base.parallel import map_ahead
@@ -20,9 +20,9 @@ from vocoder_tpu.datasets.mel_comparison import (
     level_gap,
     log_magnitudes,
     log_spread,
-    read_start,
 )
 from vocoder_tpu.datasets.paired_kind import advice_on_kind
+from vocoder_tpu.datasets.waveform import read_waveform
 
 MIN_CORRELATION = 0.5
 CLEARLY_BETTER = 0.85  # As a ratio of two lags' distances.
@@ -42,6 +42,13 @@ class Fit:
     gain: float = 0.0  # In nepers, to bring the mel to the recording's level.
     fault: str = ""
     detail: str = ""
+    # The mel as it was read, unless it is mapped: that is cheap to open again, and holds a file.
+    loaded: np.ndarray | None = None
+
+
+def length_misfit(extra: int) -> Fit | None:
+    """One frame more or fewer than the audio has is only a matter of padding."""
+    return Fit(fault=OTHER_LENGTH, detail=f" ({extra:+} frames)") if abs(extra) > 1 else None
 
 
 def refuse_misfits(misfits: dict[str, Fit], spec: MelSpec) -> None:
@@ -69,35 +76,38 @@ class PairedMels:
     def open(self, name: str) -> np.ndarray:
         return open_mel(self.files[name].path, self.given.source.bands, self.layout_if_square)
 
-    def read(self, name: str, start: int, stop: int, gain: float = 0.0) -> np.ndarray:
-        """Those frames, in the model's definition."""
-        spec, mel = self.given.spec, self.given.convert(self.open(name)[start:stop])
+    def read(self, name: str, start: int, stop: int, gain: float) -> np.ndarray:
+        return self.convert(self.open(name)[start:stop], gain)
+
+    def convert(self, frames: np.ndarray, gain: float = 0.0) -> np.ndarray:
+        """To the model's definition, and louder by `gain` nepers."""
+        spec, mel = self.given.spec, self.given.convert(frames)
         if gain:
             louder = spec.from_log_magnitude(spec.to_log_magnitude(mel.astype(np.float32)) + gain)
             mel = np.where(mel > spec.band_floors + 1e-2, louder, mel)  # Silence stays silent.
         return np.maximum(mel, spec.band_floors, dtype=np.float32)
 
-    def checked_length(self, name: str) -> int:
+    def open_checked(self, name: str) -> np.ndarray:
         mel = self.open(name)
         self.given.check_range(mel, str(self.files[name].path))
-        return len(mel)
+        return mel
 
     def fit(self, name: str, audio: np.ndarray) -> Fit:
-        spec, frames = self.given.spec, self.checked_length(name)
-        extra = frames - spec.num_frames(len(audio))
-        if abs(extra) > 1:
-            return Fit(frames, fault=OTHER_LENGTH, detail=f" ({extra:+} frames)")
-        mel = self.read(name, 0, COMPARED_FRAMES)
+        spec, whole = self.given.spec, self.open_checked(name)
+        if misfit := length_misfit(len(whole) - spec.num_frames(len(audio))):
+            return misfit
+        mel = self.convert(whole[:COMPARED_FRAMES])
         given, own = log_magnitudes(mel, audio, spec, self.delay)
         gain = level_gap(given, own, spec)
         if distances := distances_by_lag(mel, audio, spec):
             far = min(value for lag, value in distances.items() if abs(lag - self.lag) > 1)
             if not distances[self.lag] < min(1 - MIN_CORRELATION, far / CLEARLY_BETTER):
-                return Fit(frames, fault=MISALIGNED)
+                return Fit(fault=MISALIGNED)
             # With more room than the corpus as a whole gets, since one clip says less.
             if abs(gain) > MAX_GAIN or abs(log_spread(given, own)) > 1.7 * MAX_LOG_SPREAD:
-                return Fit(frames, fault=OTHER_KIND)
-        return Fit(frames, gain if abs(gain) > LEAST_GAIN else 0.0)
+                return Fit(fault=OTHER_KIND)
+        loaded = None if is_mapped(self.files[name].path) else whole
+        return Fit(len(whole), gain if abs(gain) > LEAST_GAIN else 0.0, loaded=loaded)
 
 
 def require_every_mel(
@@ -105,9 +115,10 @@ def require_every_mel(
 ) -> None:
     def is_usable(recording: FoundFile) -> bool:
         try:
-            return read_start(recording, spec)[1] >= spec.hop_length
+            read_waveform(recording, spec)
         except UnusableAudio:
             return False  # It will be skipped and named.
+        return True
 
     unpaired = (r.name for r in recordings if r.name not in files and is_usable(r))
     missing = list(itertools.islice(unpaired, 10))
@@ -124,6 +135,7 @@ def pair_mels(
     spec: MelSpec,
     layout: str | None,
     mel_format: str | None,
+    peak: float | None = None,
 ) -> PairedMels:
     """Checks the kind of a sample of the mels, and finds from it how the acoustic model padded."""
     given = GivenMels(spec, mel_format)
@@ -134,23 +146,24 @@ def pair_mels(
     paired = PairedMels(files, given, layout)
     sample = sample_of([recording for recording in recordings if recording.name in files])
     try:
-        return dataclasses.replace(paired, lag=find_lag(paired, sample))
+        return dataclasses.replace(paired, lag=find_lag(paired, sample, peak))
     except Refusal as refusal:
         pairs = [(recording, paired.open(recording.name)) for recording in sample[:4]]
         raise Refusal(f"{refusal}{advice_on_kind(pairs, given)}") from None
 
 
-def find_lag(paired: PairedMels, sample: list[FoundFile]) -> int:
+def find_lag(paired: PairedMels, sample: list[FoundFile], peak: float | None) -> int:
     """Refuses mels that are, as a whole, of another length or kind."""
     spec = paired.given.spec
 
     def probe(recording: FoundFile) -> tuple[str, int, dict[int, float], list[float]] | None:
         try:
-            audio, samples = read_start(recording, spec)
+            audio = read_waveform(recording, spec, peak)
         except UnusableAudio:
             return None
-        extra = paired.checked_length(recording.name) - spec.num_frames(samples)
-        mel = paired.read(recording.name, 0, COMPARED_FRAMES)
+        whole = paired.open_checked(recording.name)
+        extra = len(whole) - spec.num_frames(len(audio))
+        mel = paired.convert(whole[:COMPARED_FRAMES])
         if not (distances := distances_by_lag(mel, audio, spec)):
             return recording.name, extra, {}, []
         given, own = log_magnitudes(mel, audio, spec)
@@ -161,11 +174,8 @@ def find_lag(paired: PairedMels, sample: list[FoundFile]) -> int:
     if not probed:
         return 0
     names, extras, scores, gaps = zip(*probed)
-    wrong = {name: extra for name, extra in zip(names, extras) if abs(extra) > 1}
-    refuse_misfits(
-        {name: Fit(fault=OTHER_LENGTH, detail=f" ({n:+} frames)") for name, n in wrong.items()},
-        spec,
-    )
+    misfits = zip(names, map(length_misfit, extras))
+    refuse_misfits({name: misfit for name, misfit in misfits if misfit}, spec)
     gain, spread, shift = np.median([*filter(None, gaps)] or [np.zeros(3)], axis=0)
     require(
         abs(gain) < MAX_GAIN and abs(spread) < MAX_LOG_SPREAD and shift <= 1,

@@ -78,7 +78,7 @@ class TfdsSpeech:
     """`tfds:NAME` is the splits whose names start with "train". `tfds:NAME@SPLIT` is that one."""
 
     def __init__(
-        self, data: str, data_dir: epath.Path, local_dir: Path, in_tfds_order: bool = False
+        self, data: str, data_dir: epath.Path, local_dir: Path, as_version_1: bool = False
     ) -> None:
         """Reads from `data_dir` if the dataset is there, and otherwise builds it in `local_dir`."""
         import_tensorflow()
@@ -93,13 +93,12 @@ class TfdsSpeech:
         ]
         require(len(audio) == 1, f"{data} does not have exactly one audio feature.")
         self._feature = audio[0]
-        self._rate: Any = info.features[self._feature].sample_rate or (info.metadata or {}).get(
-            "sample_rate"
-        )
+        metadata = info.metadata or {}
+        self._rate: Any = info.features[self._feature].sample_rate or metadata.get("sample_rate")
         require(self._rate, f"{data} does not state its sample rate. Give --data its audio files.")
         # For any one split of LibriTTS, TFDS would download 78 GiB and build 271 GiB.
         unbuilt = self._builder.name == "libritts" and not self._builder.is_prepared()
-        self.from_archives = unbuilt and not in_tfds_order
+        self.from_archives = unbuilt and not as_version_1  # Its batches follow TFDS's order.
 
     def stamp(self) -> Any:
         # A published version never changes, but a user's own dataset may have been made again.

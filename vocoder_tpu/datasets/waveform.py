@@ -16,7 +16,7 @@ MOST_IN_MEMORY = 2**19  # Samples.
 
 
 def read_waveform(
-    recording: Recording, spec: MelSpec, peak: float | None, scratch: Path | None = None
+    recording: Recording, spec: MelSpec, peak: float | None = None, scratch: Path | None = None
 ) -> np.ndarray:
     """Decodes all of it, which shows whether it is usable. A long one is a mapped scratch file."""
     blocks, first, length = recording.decode(spec.sample_rate), [], 0

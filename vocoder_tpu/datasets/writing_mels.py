@@ -13,7 +13,7 @@ from vocoder_tpu.audio.mel import MelSpec, log_mel_in_pieces
 from vocoder_tpu.audio.samples import UnusableAudio
 from vocoder_tpu.base.errors import name_some, require, tell
 from vocoder_tpu.base.parallel import map_ahead
-from vocoder_tpu.datasets.file_list import common_folder, open_files, real
+from vocoder_tpu.datasets.file_list import common_folder, open_files, real_path
 from vocoder_tpu.datasets.folder import FoundFile
 from vocoder_tpu.datasets.request import require_peak
 from vocoder_tpu.datasets.waveform import analyzing_in_threads, read_waveform
@@ -27,7 +27,7 @@ def write_mels(
     require_peak(peak)
     require(not output.exists() or output.is_dir(), f"--output is a file, {output}. Give a folder.")
     found = [file for given in inputs for file in open_files(given).files]
-    files = list({real(str(file.path)): file for file in found}.values())
+    files = list({real_path(str(file.path)): file for file in found}.values())
 
     def write(file_and_name: tuple[FoundFile, str]) -> str | None:
         file, name = file_and_name
