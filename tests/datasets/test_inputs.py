@@ -8,7 +8,7 @@ from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.cli.data_request import data_request
 from vocoder_tpu.cli.flags import parse
 from vocoder_tpu.datasets.holdout import split_corpus
-from vocoder_tpu.datasets.prepare import corpus_identity, prepare
+from vocoder_tpu.datasets.prepare import prepare
 from vocoder_tpu.datasets.spans import Span
 
 
@@ -38,7 +38,7 @@ def test_every_data_is_used_and_each_recording_once(tmp_path):
 def test_a_list_of_a_whole_folder_is_that_corpus(tmp_path):
     (tmp_path / "anna/metadata.csv").write_text("3|c\n1|a\n2|b\n")
     listed, folder = prepared("--data=anna/metadata.csv"), prepared("--data=anna")
-    assert corpus_identity(listed) == corpus_identity(folder)
+    assert listed.identity == folder.identity
 
 
 def test_valid_is_never_trained_on_in_any_copy_and_all_the_rest_is(tmp_path, capsys):
@@ -53,7 +53,7 @@ def test_valid_is_never_trained_on_in_any_copy_and_all_the_rest_is(tmp_path, cap
         ]
         assert all(span.stop - span.start == 172 for side in split_corpus(corpus) for span in side)
     assert "Not training on 2 recordings" in capsys.readouterr().err
-    assert corpus_identity(corpus) != corpus_identity(prepared("--data=anna", "--data=ben"))
+    assert corpus.identity != prepared("--data=anna", "--data=ben").identity
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_each_recording_is_brought_to_the_peak(tmp_path):
         expected = 0.95 * audio / (np.abs(audio).max() or 1)
         np.testing.assert_allclose(stored.audio, expected[: len(stored.audio)], atol=2e-5)
         np.testing.assert_allclose(stored.mel, log_mel(expected, MelSpec()), atol=2e-3)
-    assert corpus_identity(corpus) != corpus_identity(prepared("--data=in"))
+    assert corpus.identity != prepared("--data=in").identity
 
 
 def test_a_list_in_a_bucket_takes_few_requests(tmp_path, gcs):

@@ -13,7 +13,7 @@ from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.datasets import naming, parts
 from vocoder_tpu.datasets.corpus import INDEX_FILE
 from vocoder_tpu.datasets.offline_tfds import tfds
-from vocoder_tpu.datasets.prepare import DataRequest, corpus_identity, prepare
+from vocoder_tpu.datasets.prepare import DataRequest, prepare
 from vocoder_tpu.datasets.spans import Span
 
 SPEC = MelSpec()
@@ -89,7 +89,7 @@ def test_stale_data_is_never_used(tmp_path):
 
     write(folder / "a.wav", audio / 2)
     np.testing.assert_array_equal(whole(prepared(folder)).audio, audio[: 86 * 256] / 2)
-    assert corpus_identity(prepared(folder)) != corpus_identity(first)
+    assert prepared(folder).identity != first.identity
     write(folder / "b.wav", audio)
     assert prepared(folder).index.names == ["a.wav", "b.wav"]
     (folder / "a.wav").unlink()
@@ -100,9 +100,7 @@ def test_stale_data_is_never_used(tmp_path):
 def test_a_copy_of_a_corpus_is_the_same_corpus(tmp_path):
     write(tmp_path / "in/a.wav", sample(seconds=1))
     shutil.copytree(tmp_path / "in", tmp_path / "copy", copy_function=shutil.copy)
-    assert corpus_identity(prepared(tmp_path / "in")) == corpus_identity(
-        prepared(tmp_path / "copy")
-    )
+    assert prepared(tmp_path / "in").identity == prepared(tmp_path / "copy").identity
 
 
 def test_jobs_that_start_together_on_a_killed_jobs_remains_get_a_whole_corpus(tmp_path):
@@ -248,7 +246,7 @@ def test_a_prepared_corpus_can_be_given_as_the_data(tmp_path):
     shutil.rmtree(tmp_path / "in")
     for name in (first.folder, first.folder.parent):
         corpus = prepared(name)
-        assert corpus_identity(corpus) == corpus_identity(first)
+        assert corpus.identity == first.identity
         np.testing.assert_array_equal(whole(corpus).audio, sample())
         assert whole(corpus).f0 is None
     with pytest.raises(Refusal, match=r"hop_length=256.*this model takes.*hop_length=200"):

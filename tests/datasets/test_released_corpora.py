@@ -19,7 +19,7 @@ from vocoder_tpu.datasets import stretches
 from vocoder_tpu.datasets.batch import SliceShape
 from vocoder_tpu.datasets.folder import AudioFolder
 from vocoder_tpu.datasets.holdout import split_corpus
-from vocoder_tpu.datasets.prepare import DataRequest, corpus_identity, prepare
+from vocoder_tpu.datasets.prepare import DataRequest, prepare
 from vocoder_tpu.datasets.slices import Slices
 from vocoder_tpu.datasets.spans import Span
 
@@ -65,7 +65,7 @@ def test_an_ordinary_corpus_is_found_under_its_name_and_split_as_before(released
         corpus, told = opened_whole(tmp_path / "ordinary"), capsys.readouterr().err
         assert (told.count("Checking"), told.count("Preparing")) == (audits, 0)
     assert corpus.folder.parent.name == expected["folder"]
-    assert corpus_identity(corpus) == expected["identity"]
+    assert corpus.identity == expected["identity"]
     assert sides_of(corpus) == [expected["train"], expected["held_out"]]
 
 
@@ -86,7 +86,7 @@ def test_an_earlier_run_gets_its_batches_even_if_its_corpus_is_gone(
     def opened(request):
         corpus = prepare(request, SPEC, f0=False)
         slices = Slices(corpus, split_corpus(corpus)[0], SliceShape(8, 2), 16, seed=3)
-        return corpus_identity(corpus), slices.batch(5, range(16))
+        return corpus.identity, slices.batch(5, range(16))
 
     before = opened(new_run.continuing(identity))[1]
     shutil.rmtree(tmp_path / "tfds")
@@ -101,7 +101,7 @@ def test_an_earlier_run_gets_its_batches_even_if_its_corpus_is_gone(
 def test_a_corpus_in_a_bucket_is_copied_and_used(released, tmp_path, gcs, capsys):
     for path in (tmp_path / "tfds").glob("*/*/*"):
         gcs.put(str(path.relative_to(tmp_path)), path.read_bytes())
-    assert corpus_identity(opened_whole(tmp_path / "ordinary")) == released["ordinary"]["identity"]
+    assert opened_whole(tmp_path / "ordinary").identity == released["ordinary"]["identity"]
     assert "Preparing" not in capsys.readouterr().err
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from vocoder_tpu.base.errors import Refusal, Unavailable, import_extra, require, tell
 from vocoder_tpu.datasets.folder import FoundFile
 from vocoder_tpu.datasets.parts import Work, write_parts
-from vocoder_tpu.storage.files import absolute, is_remote, list_files, remove_folder, write_whole
+from vocoder_tpu.storage.files import is_remote, list_files, read_bytes, remove_folder, write_whole
 
 # Beam's own default, DirectRunner, first downloads a program to hand the pipeline to.
 LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
@@ -46,7 +46,7 @@ class BeamWriter:
             self._run(paths)
             for name, _size, _time in sorted(list_files(folder)):
                 if name.endswith(REFUSED):
-                    raise Refusal((folder / name).read_bytes().decode(errors="surrogateescape"))
+                    raise Refusal(read_bytes(folder / name).decode(errors="surrogateescape"))
         finally:
             remove_folder(folder)
 
@@ -74,7 +74,7 @@ def one_part(work: Work, part: int) -> Work:
 
 def write_part(work_file: str) -> None:
     """On a worker. It may run twice, and then writes the same files."""
-    work: Work = pickle.loads(absolute(work_file).read_bytes())
+    work: Work = pickle.loads(read_bytes(work_file))
     (group,) = work.groups.values()
     if isinstance(group, list):
         require_reachable(group[0])

@@ -65,17 +65,16 @@ class FoundFile:
 
 def find_files(folder: PathLike, suffixes: set[str]) -> list[FoundFile]:
     """Every file of those kinds that is not hidden, once, in order of name."""
-    return sort_out(folder, suffixes)[0]
+    return find_and_count(folder, suffixes)[0]
 
 
-def sort_out(folder: PathLike, suffixes: set[str]) -> tuple[list[FoundFile], Counter[str]]:
+def find_and_count(folder: PathLike, suffixes: set[str]) -> tuple[list[FoundFile], Counter[str]]:
     """What `find_files` gives, and how many files have each other suffix."""
     root = absolute(folder)
     require(root.is_dir(), f"{folder} is not a folder.")
     found, others = [], Counter[str]()
-    for count, (name, stamp) in enumerate(
-        list_bucket(root) if is_remote(root) else list_disk(root)
-    ):
+    listing = list_bucket(root) if is_remote(root) else list_disk(root)
+    for count, (name, stamp) in enumerate(listing):
         require(count < MAX_FILES, f"{folder} holds over {MAX_FILES:,} files. Give a part of it.")
         if "/." in f"/{name}":
             continue
@@ -137,7 +136,7 @@ class AudioFiles:
 
 class AudioFolder(AudioFiles):
     def __init__(self, folder: PathLike) -> None:
-        found, others = sort_out(folder, SUFFIXES)
+        found, others = find_and_count(folder, SUFFIXES)
         super().__init__(os.fspath(absolute(folder)), found)
         if unread := [
             f"{n} {kind}" for kind, n in others.most_common() if kind not in TEXT_SUFFIXES

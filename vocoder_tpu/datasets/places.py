@@ -20,9 +20,8 @@ from vocoder_tpu.storage.locks import exclusively
 def data_folders() -> tuple[epath.Path, Path]:
     """TFDS_DATA_DIR, and where to work: there too, unless it is a bucket."""
     data_dir = absolute(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets")
-    return data_dir, work_folder(cache_folder("datasets")) if is_remote(data_dir) else Path(
-        data_dir
-    )
+    local_dir = work_folder(cache_folder("datasets")) if is_remote(data_dir) else Path(data_dir)
+    return data_dir, local_dir
 
 
 @functools.cache

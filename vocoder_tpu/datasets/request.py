@@ -33,7 +33,7 @@ class DataRequest:
         return [self.valid] if isinstance(self.valid, str) else list(self.valid)
 
     def continuing(self, identity: dict[str, Any] | None) -> "DataRequest":
-        """For a run that has trained on the corpus with that `corpus_identity`."""
+        """For a run that has trained on the corpus with that `Corpus.identity`."""
         return dataclasses.replace(self, version=identity.get("format", 1)) if identity else self
 
 

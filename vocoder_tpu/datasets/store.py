@@ -13,11 +13,7 @@ from vocoder_tpu.datasets.blocks import BlockFormat
 from vocoder_tpu.datasets.corpus import CHECKED_FILE, INDEX_FILE, Corpus, Index, digest
 from vocoder_tpu.datasets.layout import FORMAT_VERSION, Layout
 from vocoder_tpu.datasets.spans import Split
-from vocoder_tpu.storage.files import (
-    list_files,
-    read_bytes,
-    write_whole,
-)
+from vocoder_tpu.storage.files import list_files, read_bytes, write_whole
 from vocoder_tpu.storage.versioned import read_json, write_json
 
 

@@ -41,6 +41,7 @@ class Version1Corpus(Corpus):
 
 
 def place_of(given: Input, request: DataRequest, form: BlockFormat) -> str:
+    """The folder that release 0.1.0 gave the corpus, within TFDS_DATA_DIR."""
     label, files = given.source.label, given.mel_files
     mel_stamps = [(name, str(file.path), file.stamp) for name, file in files.items()]
     made_from = [label, given.source.stamp(), mel_stamps, request.mel_layout]

@@ -7,7 +7,7 @@ from gcsfs.core import GCSFileSystem
 from vocoder_tpu.base.errors import BucketFailure
 from vocoder_tpu.base.progress import PROGRESS
 
-LISTING = "b/{}/o"
+LISTING = "b/{}/o"  # The path of the request that lists a bucket.
 
 
 class Buckets(GCSFileSystem):
