@@ -1,8 +1,11 @@
 """The residual blocks of HiFi-GAN, HiFT and BigVGAN."""
 
+from typing import Literal
+
 import flax.linen as nn
 import jax
 
+from vocoder_tpu.kernels.plain import Padding
 from vocoder_tpu.layers.activations import LEAK, AntiAliasedSnake, Snake
 from vocoder_tpu.layers.conv import Conv
 from vocoder_tpu.layers.edges import Edges
@@ -14,7 +17,7 @@ class ResidualBlock(nn.Module):
     taps: int
     dilations: tuple[int, ...]
     depth: int = 2
-    snake: bool = False
+    snake: bool = False  # Otherwise the activation is a leaky ReLU.
 
     @staticmethod
     def receptive_radius(taps: int, dilations: tuple[int, ...], depth: int = 2) -> int:
@@ -25,47 +28,40 @@ class ResidualBlock(nn.Module):
     def __call__(self, x: jax.Array, edges: Edges) -> jax.Array:
         slope = 1.0 if self.snake else LEAK
         for branch, dilation in enumerate(self.dilations):
-            y = x
+            y, skip = x, self.skipped(x, edges, dilation)
             for layer, rate in enumerate((dilation, 1)[: self.depth]):
-                y = Snake(name=f"snake_{branch}_{layer}")(y) if self.snake else y
-                y = Conv(
-                    x.shape[-1],
-                    self.taps,
-                    dilation=rate,
-                    padding=edges.padding,
-                    name=f"conv_{branch}_{layer}",
-                )(y, slope, edges, skip=x if layer == self.depth - 1 else None)
+                place, padding = f"{branch}_{layer}", self.padding(edges, rate)
+                y = self.activate(y, edges, f"snake_{place}") if self.snake else y
+                conv = Conv(x.shape[-1], self.taps, 1, rate, padding=padding, name=f"conv_{place}")
+                y = conv(y, slope, edges, skip=skip if layer == self.depth - 1 else None)
             x = y
         return x
 
+    @nn.nowrap
+    def activate(self, x: jax.Array, edges: Edges, name: str) -> jax.Array:
+        return Snake(name=name)(x)
 
-class AntiAliasedBlock(nn.Module):
-    """BigVGAN's AMP block: a `ResidualBlock` whose activations are `AntiAliasedSnake`s."""
+    @nn.nowrap
+    def padding(self, edges: Edges, dilation: int) -> Literal["SAME", "VALID"] | Padding:
+        return edges.padding
 
-    taps: int
-    dilations: tuple[int, ...]
-    depth: int
-    own_beta: bool
-    log_scale: bool
+    @nn.nowrap
+    def skipped(self, x: jax.Array, edges: Edges, dilation: int) -> jax.Array:
+        """What goes round a branch. Its middle is added to the branch's output."""
+        return x
+
+
+class AntiAliasedBlock(ResidualBlock):
+    """BigVGAN's AMP block."""
+
+    own_beta: bool = True
+    log_scale: bool = True
 
     @staticmethod
-    def receptive_radius(taps: int, dilations: tuple[int, ...], depth: int) -> int:
+    def receptive_radius(taps: int, dilations: tuple[int, ...], depth: int = 2) -> int:
         activations = AntiAliasedSnake.RADIUS * depth * len(dilations)
         return ResidualBlock.receptive_radius(taps, dilations, depth) + activations
 
-    @nn.compact
-    def __call__(self, x: jax.Array, edges: Edges) -> jax.Array:
-        for branch, dilation in enumerate(self.dilations):
-            y = x
-            for layer, rate in enumerate((dilation, 1)[: self.depth]):
-                place = f"{branch}_{layer}"
-                y = AntiAliasedSnake(self.own_beta, self.log_scale, name=f"snake_{place}")(y, edges)
-                y = Conv(
-                    x.shape[-1],
-                    self.taps,
-                    dilation=rate,
-                    padding=edges.padding,
-                    name=f"conv_{place}",
-                )(y, edges=edges, skip=x if layer == self.depth - 1 else None)
-            x = y
-        return x
+    @nn.nowrap
+    def activate(self, x: jax.Array, edges: Edges, name: str) -> jax.Array:
+        return AntiAliasedSnake(self.own_beta, self.log_scale, name=name)(x, edges)

@@ -6,15 +6,13 @@ from typing import Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from vocoder_tpu.base.arrays import ceil_div
 from vocoder_tpu.kernels.convolve import convolve
 from vocoder_tpu.kernels.fused import FusedOps
 from vocoder_tpu.kernels.plain import Padding
-from vocoder_tpu.layers.activations import LEAK, Snake
 from vocoder_tpu.layers.blocks import ResidualBlock
-from vocoder_tpu.layers.conv import Conv, declare_bias, declare_kernel
+from vocoder_tpu.layers.conv import declare_bias, declare_kernel, taps_by_phase
 from vocoder_tpu.layers.edges import Edges
 
 
@@ -41,30 +39,20 @@ def causal_padding(padding: Literal["SAME", "VALID"], taps: int, dilation: int =
 
 
 class CausalBlock(ResidualBlock):
-    @nn.compact
-    def __call__(self, x: jax.Array, edges: Edges) -> jax.Array:
-        slope = 1.0 if self.snake else LEAK
-        for branch, dilation in enumerate(self.dilations):
-            used = 0 if edges.padding == "SAME" else (self.taps - 1) * (dilation + self.depth - 1)
-            y, skip = x, x[:, used:]
-            for layer, rate in enumerate((dilation, 1)[: self.depth]):
-                y = Snake(name=f"snake_{branch}_{layer}")(y) if self.snake else y
-                y = Conv(
-                    x.shape[-1],
-                    self.taps,
-                    dilation=rate,
-                    padding=causal_padding(edges.padding, self.taps, rate),
-                    name=f"conv_{branch}_{layer}",
-                )(y, slope, edges, skip=skip if layer == self.depth - 1 else None)
-            x = y
-        return x
+    @nn.nowrap
+    def padding(self, edges: Edges, dilation: int) -> Padding:
+        return causal_padding(edges.padding, self.taps, dilation)
+
+    @nn.nowrap
+    def skipped(self, x: jax.Array, edges: Edges, dilation: int) -> jax.Array:
+        used = 2 * self.receptive_radius(self.taps, (dilation,), self.depth)
+        return x if edges.padding == "SAME" else x[:, used:]
 
 
 class CausalUpsample(nn.Module):
     """Repeats each position `rate` times, then applies a causal convolution.
 
-    An output sees only a few distinct inputs, so the taps on each are summed first, and one plain
-    convolution gives all `rate` phases. With "VALID" padding, its first inputs are only context.
+    With "VALID" padding, its first inputs are only context.
     """
 
     features: int
@@ -81,16 +69,13 @@ class CausalUpsample(nn.Module):
     def __call__(self, x: jax.Array, slope: float, edges: Edges) -> jax.Array:
         batch, _, channels = x.shape
         kernel = declare_kernel(self, (self.taps, channels, self.features), "weight")
-        steps = ceil_div(self.taps - 1, self.rate) + 1
-        seen = np.add.outer(np.arange(self.rate), np.arange(1 - self.taps, 1)) // self.rate
-        lands = np.equal.outer(np.arange(1 - steps, 1), seen).astype("f")  # (input, phase, tap)
-        phases = jnp.einsum("spt,tio->sipo", lands, kernel, precision="highest")
+        phases = taps_by_phase(kernel, self.rate, first=1 - self.taps)
         bias = jnp.tile(declare_bias(self, self.features), self.rate)
         rows = convolve(
             x,
-            phases.reshape(steps, channels, -1).astype(x.dtype),
+            phases.astype(x.dtype),
             strides=(1,),
-            padding=causal_padding(self.padding, steps),
+            padding=causal_padding(self.padding, len(phases)),
             fused=FusedOps(slope, edges.inside(x), bias),
         )
         return rows.reshape(batch, -1, self.features)

@@ -132,11 +132,20 @@ class Upsample(nn.Module):
         return samples[:, skipped : skipped + length * self.rate - 2 * trim]
 
 
-class RepeatConv(nn.Module):
-    """Repeats each position `rate` times, then applies an unpadded convolution of `2 * rate` taps.
+def taps_by_phase(kernel: jax.Array, rate: int, first: int) -> jax.Array:
+    """For an input whose positions each repeat `rate` times: a kernel that needs no repeating.
 
-    Each output sees only three distinct inputs, so the taps on each are summed first.
+    An output sees only a few distinct inputs, so the taps on each are summed, and one plain
+    convolution gives all `rate` phases. The first tap lies `first` positions from its output.
     """
+    seen = np.add.outer(np.arange(rate), first + np.arange(len(kernel))) // rate
+    lands = np.equal.outer(np.unique(seen), seen).astype(np.float32)  # (input, phase, tap)
+    summed = jnp.einsum("spt,tio->sipo", lands, kernel, precision="highest")
+    return summed.reshape(*summed.shape[:2], -1)
+
+
+class RepeatConv(nn.Module):
+    """Repeats each position `rate` times, then an unpadded convolution of `2 * rate` taps."""
 
     features: int
     rate: int
@@ -145,9 +154,6 @@ class RepeatConv(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         batch, length, channels = x.shape
         kernel = declare_kernel(self, (2 * self.rate, channels, self.features), None)
-        seen = np.add.outer(np.arange(self.rate), np.arange(2 * self.rate)) // self.rate
-        lands = np.equal.outer(np.arange(3), seen).astype(np.float32)  # (input, phase, tap)
-        summed = jnp.einsum("spt,tio->sipo", lands, kernel, precision="highest")
-        summed = summed.reshape(3, channels, -1).astype(x.dtype)
+        summed = taps_by_phase(kernel, self.rate, first=0).astype(x.dtype)
         rows = convolve(x, summed, strides=(1,), padding=((0, 1),))
         return rows.reshape(batch, -1, self.features)[:, : (length - 2) * self.rate + 1]

@@ -33,7 +33,7 @@ class BigVgan(Generator):
     def block(
         self, taps: int, dilations: tuple[int, ...], depth: int, _: bool, name: str
     ) -> AntiAliasedBlock:
-        return AntiAliasedBlock(taps, dilations, depth, *self.snake_form, name=name)
+        return AntiAliasedBlock(taps, dilations, depth, True, *self.snake_form, name=name)
 
     @property
     def block_radii(self) -> list[int]:

@@ -118,15 +118,8 @@ class GanTask:
         rate = self.optimizer.rate(context.step)
 
         def generate(params: Params) -> Generated:
-            folded = norms.fold_weight_norm(params)
-            if not self.teacher_forcing:
-                return self.generate(folded, batch, context.key, context.data_parallel)
-            forced = functools.partial(self.model.apply, method="teacher_forced")
-            keys, recording = (
-                jax.random.split(context.key, len(batch.mel)),
-                Recording(batch.audio, batch.f0),
-            )
-            return context.data_parallel(forced)({"params": folded}, batch.mel, keys, recording)
+            folded, forced = norms.fold_weight_norm(params), self.teacher_forcing
+            return self.generate(folded, batch, context.key, context.data_parallel, forced)
 
         generated, pull_back = jax.vjp(generate, state["model"])
         metrics: Metrics = {"finite": jnp.array(True)}
@@ -167,10 +160,17 @@ class GanTask:
         return {"loss": terms.pop("mel")} | terms
 
     def generate(
-        self, params: Params, batch: Batch, key: jax.Array, data_parallel: DataParallel
+        self,
+        params: Params,
+        batch: Batch,
+        key: jax.Array,
+        data_parallel: DataParallel,
+        forced: bool = False,
     ) -> Generated:
+        apply = functools.partial(self.model.apply, method="teacher_forced" if forced else None)
+        recording = [Recording(batch.audio, batch.f0)] if forced else []
         keys = jax.random.split(key, len(batch.mel))
-        return data_parallel(self.model.apply)({"params": params}, batch.mel, keys)
+        return data_parallel(apply)({"params": params}, batch.mel, keys, *recording)
 
     def reconstruction_losses(
         self,
