@@ -21,11 +21,11 @@ def is_traced(folder, scale=2, weights=ONES):
     """Whether a new process has to trace. Either way, its result must be right."""
     traced = []
 
-    def function(scale, weights, carry):
+    def function(scale, carry, weights):
         traced.append(scale)
         return {"sum": carry["sum"] + 1}, scale * weights
 
-    carry, result = SavedTraces(function, folder)(scale, weights, {"sum": np.float32(4)})
+    carry, result = SavedTraces(function, folder)(scale, {"sum": np.float32(4)}, weights)
     assert carry == {"sum": 5}
     np.testing.assert_array_equal(result, scale * weights)
     return bool(traced)
@@ -83,13 +83,13 @@ def test_a_folder_that_cannot_be_written_is_only_slower(tmp_path):
 def test_threads_that_want_the_same_program_trace_it_once(tmp_path):
     traced = []
 
-    def function(_, weights, carry):
+    def function(_, carry, weights):
         traced.append(weights)
         time.sleep(0.1)
         return carry, 2 * weights
 
     program = SavedTraces(function, tmp_path)
     with ThreadPoolExecutor(4) as pool:
-        results = pool.map(lambda i: program(None, np.float32(i), ())[1], range(4))
+        results = pool.map(lambda i: program(None, (), np.float32(i))[1], range(4))
     assert list(results) == [0, 2, 4, 6]
     assert len(traced) == 1

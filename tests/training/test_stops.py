@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from etils import epath
 
-from tests.jobs import Job, assert_same_run, last_logged_step, saved_steps
+from tests.jobs import Job, assert_same_run, command, last_logged_step, logged, saved_steps
 from vocoder_tpu.formats.checkpoints import read_latest
 
 pytestmark = pytest.mark.slow
@@ -81,3 +81,25 @@ def test_a_cache_that_is_truncated_or_cannot_be_written_changes_nothing(tmp_path
     assert_same_run(run("truncated", cache), first)
     assert damaged and all(len(path.read_bytes()) > len(half) for path, half in damaged.items())
     assert_same_run(run("unwritable", next(iter(damaged)) / "not a folder"), first)
+
+
+DOUBLED_LOSS = """
+import optax
+from vocoder_tpu.configs.wavegru import get_config
+
+usual = optax.softmax_cross_entropy_with_integer_labels
+optax.softmax_cross_entropy_with_integer_labels = lambda *arrays: 2 * usual(*arrays)
+"""
+
+
+def test_a_saved_step_is_exact_and_never_stands_in_for_the_users_own_code(tmp_path):
+    def train(config, name):
+        return "train", f"--config={config}:tiny", f"--workdir={tmp_path / name}"
+
+    (tmp_path / "own.py").write_text(DOUBLED_LOSS)
+    assert command(*train("wavegru", "traced")) == 0
+    for config, name in (("wavegru", "saving"), ("wavegru", "saved"), (tmp_path / "own.py", "own")):
+        Job(*train(config, name), devices=8).succeed()
+    assert_same_run(tmp_path / "saved", tmp_path / "traced")
+    usual, own = (logged(tmp_path / name)[0]["loss/cross_entropy"] for name in ("saved", "own"))
+    assert own == pytest.approx(2 * usual, rel=0.01)

@@ -19,6 +19,8 @@ class Registry(Generic[Part]):
     points of the group called `package`, so that a part can also live in another distribution.
     """
 
+    has_plugins = False  # Whether any registry has loaded code from another distribution.
+
     def __init__(self, noun: str, package: str) -> None:
         self._noun, self._package = noun, package
         self._parts: dict[str, Any] = {}
@@ -46,6 +48,7 @@ class Registry(Generic[Part]):
 
             for entry in metadata.entry_points(group=self._package, name=name):
                 entry.load()
+                Registry.has_plugins = True
         if name not in self._parts:
             nearest = difflib.get_close_matches(name, self._parts, 1, 0)[0]
             raise Refusal(

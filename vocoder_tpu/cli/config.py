@@ -39,15 +39,27 @@ def config_for(kind: str) -> str:
     return next((each for each in arguments if load_config(each).model.kind == kind), "ITS_FILE")
 
 
-def run_file(file: str) -> dict[str, Any]:
+def config_path(file: str) -> Path:
     # configs/NAME.py means the packaged one from any directory.
     name = file.removeprefix("configs/").removesuffix(".py")
     path = Path(file) if Path(file).is_file() and file.endswith(".py") else PACKAGED.get(name)
-    require(path, f"There is no config {file}.{nearest(name, PACKAGED)}")
+    if path is None:
+        raise Refusal(f"There is no config {file}.{nearest(name, PACKAGED)}")
+    return path
+
+
+def run_file(file: str) -> dict[str, Any]:
     try:
-        return runpy.run_path(str(path))
+        return runpy.run_path(str(config_path(file)))
     except (SyntaxError, ImportError, NameError) as error:
         raise Refusal(f"{file} does not run: {error}.") from None
+
+
+def is_packaged(argument: str) -> bool:
+    """Whether reading the config runs only this package's code."""
+    return is_record(argument) or config_path(argument.partition(":")[0]).resolve() in {
+        path.resolve() for path in PACKAGED.values()
+    }
 
 
 def config_in_file(argument: str) -> ConfigDict:

@@ -25,10 +25,11 @@ def import_quickly(module: str) -> ModuleType:
         gc.enable()
 
 
-def run(argv: Sequence[str]) -> int:
-    """Runs a command, and returns its exit code."""
+def run(argv: Sequence[str], alone: bool = False) -> int:
+    """Runs a command, and returns its exit code. If `alone`, it is all that this process runs."""
     try:
         flags = parse(argv)
+        flags.alone = alone
         configure_process(flags)
         commands = import_quickly(f"{__package__}.{flags.module}")
         getattr(commands, f"run_{flags.command}")(flags)
@@ -47,7 +48,7 @@ def run(argv: Sequence[str]) -> int:
 
 def main() -> None:
     try:
-        code = run(sys.argv[1:])
+        code = run(sys.argv[1:], alone=True)
     except Exception:
         sys.excepthook(*sys.exc_info())
         code = 1

@@ -6,7 +6,8 @@ import typing
 from ml_collections import ConfigDict
 
 from vocoder_tpu.base.errors import require
-from vocoder_tpu.cli.config import load_config, override
+from vocoder_tpu.base.registry import Registry
+from vocoder_tpu.cli.config import is_packaged, load_config, override
 from vocoder_tpu.cli.data_request import data_request
 from vocoder_tpu.cli.fine_tuning import for_fine_tuning
 from vocoder_tpu.cli.recipe import build_task, compute_dtype
@@ -36,8 +37,10 @@ def make_plan(
         first = earlier.launches[0]["config"] if earlier else None
         config, pretrained = for_fine_tuning(config, init_from, flags.overrides, first)
     recorded = {name: x for name, x in config.to_dict().items() if name != "from_scratch"}
+    task = build_task(config, compute_dtype(config.dtype))
     return Plan(
-        task=build_task(config, compute_dtype(config.dtype)),
+        task=task,
+        packaged_code=flags.alone and is_packaged(flags.config) and not Registry.has_plugins,
         data=data,
         augmentation=Augmentation(**config.get("augmentation", {})),
         pretrained=pretrained,

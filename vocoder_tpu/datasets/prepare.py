@@ -51,11 +51,6 @@ def prepare(
     return corpus
 
 
-def corpus_identity(corpus: Corpus) -> dict[str, object]:
-    """The same for the same recordings, wherever they are kept."""
-    return corpus.identity
-
-
 def find_or_build(
     inputs: list[Input], request: DataRequest, form: BlockFormat, writer: PartWriter
 ) -> Corpus:

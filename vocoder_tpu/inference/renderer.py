@@ -2,15 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from etils import epath
 
 from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.parallel import MAX_THREADS, usable_cores
-from vocoder_tpu.inference.saved_traces import SavedTraces
+from vocoder_tpu.inference.saved_traces import SavedTraces, trace_folder
 from vocoder_tpu.kernels.target import forward_only
 from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.window import Renderer, Window
@@ -21,7 +21,7 @@ CPU_WINDOWS, ACCELERATOR_WINDOWS = (8, 16, *range(24, 145, 24)), (8, 64, 512)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def render_window(model: VocoderModel, params: Params, carry: Any, window: Window) -> Any:
+def render_window(model: VocoderModel, carry: Any, params: Params, window: Window) -> Any:
     """Shared by every renderer, so that each evaluation during training does not compile anew."""
     with jax.default_matmul_precision("highest"), forward_only():
         return model.apply({"params": params}, carry, window, method="render")
@@ -35,11 +35,10 @@ def render_clips(model: VocoderModel, params: Params, mel: Any, seed: Any, f0: A
 
 
 @functools.cache
-def window_program(compile_cache: str | None) -> Callable[..., Any]:
-    """Where JAX has a local cache of compiled programs, their traces are kept in it too."""
-    if not compile_cache or is_remote(compile_cache) or jax.process_count() > 1:
+def window_program(traces: epath.Path | None) -> Callable[..., Any]:
+    if traces is None or is_remote(traces) or jax.process_count() > 1:
         return render_window
-    return SavedTraces(render_window, Path(compile_cache, "traces"))
+    return SavedTraces(render_window, traces)
 
 
 class JaxRenderer:
@@ -56,15 +55,14 @@ class JaxRenderer:
         self._params = jax.device_put(params)
         # The key of a saved trace covers this package's source, and not that of a user's own model.
         packaged = type(model).__module__.startswith("vocoder_tpu.")
-        compile_cache = jax.config.values["jax_compilation_cache_dir"]
-        self._program = window_program(compile_cache) if packaged else render_window
+        self._program = window_program(trace_folder()) if packaged else render_window
 
     def start(self, clips: int) -> Any:
         return jax.device_get(self._model.initial_carry(clips))
 
     def render(self, carry: Any, window: Window) -> tuple[Any, np.ndarray]:
         # A carry left on the device would differ in kind from the first, and compile again.
-        return jax.device_get(self._program(self._model, self._params, carry, window))
+        return jax.device_get(self._program(self._model, carry, self._params, window))
 
 
 def choose_renderer(model: VocoderModel, params: Params) -> Renderer:

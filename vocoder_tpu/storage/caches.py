@@ -11,7 +11,8 @@ def cache_folder(name: str) -> Path:
 
 def digest_on_disk() -> str | None:
     try:
-        files = sorted(Path(__file__).parents[1].rglob("*.py"))
+        root = Path(__file__).parents[1]
+        files = sorted({*root.rglob("*.py"), *root.glob("configs/*.py")})  # That may be a link.
         return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
     except OSError:  # An upgrade is replacing them.
         return None

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import time
-from collections.abc import Hashable
 from concurrent.futures import Future, wait
 from typing import NamedTuple
 
@@ -25,6 +24,7 @@ from vocoder_tpu.training.listening import Listener
 from vocoder_tpu.training.mesh import from_local_rows, local_rows
 from vocoder_tpu.training.plan import Plan
 from vocoder_tpu.training.profiling import Profiler
+from vocoder_tpu.training.programs import Programs
 from vocoder_tpu.training.reporting import Reporter
 from vocoder_tpu.training.save_clock import SaveClock
 from vocoder_tpu.training.saving import Saver
@@ -47,7 +47,12 @@ class Outcome(NamedTuple):
 
 class Loop:
     def __init__(
-        self, plan: Plan, sharded: ShardedTask, corpus: Corpus, workdir: epath.Path
+        self,
+        plan: Plan,
+        sharded: ShardedTask,
+        programs: Programs,
+        corpus: Corpus,
+        workdir: epath.Path,
     ) -> None:
         self._plan, self._sharded, self._workdir = plan, sharded, workdir
         train_spans, held_out_spans = split_corpus(corpus)
@@ -59,18 +64,16 @@ class Loop:
         self._listener = Listener(plan.task.model, list(map(corpus.read_span, held_out_spans)))
         self._rows = local_rows(sharded.mesh, plan.batch_size)
         self._saver = Saver(workdir, sharded, plan.keep_checkpoints)
-        self._programs: dict[Hashable, jax.stages.Compiled] = {}
+        self._programs = programs
         self._reporter: Reporter | None = None
 
     def run(self, step: int, state: State, profile: bool) -> Outcome:
         """Trains until the end or a signal, and saves."""
         plan, steps = self._plan, range(step, self._plan.num_steps)
         self._saved_step = step
-        self._program(step)
-        with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as signals, contextlib.ExitStack() as stack:
             batches = read_ahead(self._batch, steps)
             stack.callback(batches.close)
-            stopper = stack.enter_context(Stopper(self._sharded.mesh))
             if hosts.is_primary():
                 spec = plan.task.model.mel_spec
                 samples = plan.batch_size * plan.task.slice_shape.frames * spec.hop_length
@@ -80,6 +83,11 @@ class Loop:
             stack.enter_context(self._saver)
             if step == 0:
                 self._report(0, state, {}, evaluating=True)
+            self._programs.at(step)
+            # Until here a signal ends the job at once, as there is nothing to save.
+            stopper = signals.enter_context(Stopper(self._sharded.mesh))
+            if self._reporter:
+                self._reporter.start_clock()
             self._clock = SaveClock(60 * plan.checkpoint_minutes, step)
             metrics: Metrics = {}
             profiler = Profiler(self._workdir, steps) if profile and hosts.is_primary() else None
@@ -88,7 +96,7 @@ class Loop:
             for batch in batches:
                 if profiler:
                     profiler.at(step, metrics)
-                state, metrics = self._program(step)(state, batch, stopper.votes)
+                state, metrics = self._programs.at(step)(state, batch, stopper.votes)
                 step += 1
                 PROGRESS.begin(f"training, at step {step}")
                 last = stopper.should_stop(metrics) or step == plan.num_steps
@@ -101,14 +109,6 @@ class Loop:
 
     def _batch(self, step: int) -> Batch:
         return from_local_rows(self._sharded.mesh, self._train.batch(step, self._rows))
-
-    def _program(self, step: int) -> jax.stages.Compiled:
-        phase = self._plan.task.phase(step)
-        if phase not in self._programs:
-            tell(f"Compiling the {phase} step.")
-            PROGRESS.begin(f"compiling the {phase} step")
-            self._programs[phase] = self._sharded.lower(phase, self._plan.batch_size).compile()
-        return self._programs[phase]
 
     def _after_step(self, step: int, state: State, metrics: Metrics, last: bool) -> None:
         """Logs, evaluates and saves, when each is due. Otherwise it leaves the devices alone."""

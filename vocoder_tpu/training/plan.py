@@ -29,6 +29,8 @@ class Plan:
     checkpoint_every: int  # In steps. With 0, `checkpoint_minutes` decides.
     checkpoint_minutes: float
     keep_checkpoints: int
+    # No code of the user's has run, so a trace that an earlier start saved cannot be stale.
+    packaged_code: bool = False
 
     def __post_init__(self) -> None:
         require_positive(self, "num_steps", "batch_size", "parameter_shards", "keep_checkpoints")

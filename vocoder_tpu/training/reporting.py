@@ -47,6 +47,11 @@ class Reporter:
             desc="Training", initial=steps.start, total=steps.stop, unit="step", disable=None
         )
 
+    def start_clock(self) -> None:
+        """So that the first rate leaves out compiling."""
+        self._bar.unpause()
+        self._later(setattr, self, "_logged_at", time.monotonic())
+
     def tick(self) -> None:
         self._bar.update()
 

@@ -10,8 +10,8 @@ from vocoder_tpu.base.errors import tell
 from vocoder_tpu.base.progress import PROGRESS
 from vocoder_tpu.datasets.corpus import Corpus
 from vocoder_tpu.datasets.places import data_folders
-from vocoder_tpu.datasets.prepare import corpus_identity, prepare
-from vocoder_tpu.formats.checkpoints import checksum
+from vocoder_tpu.datasets.prepare import prepare
+from vocoder_tpu.formats.checkpoints import checksum, finished_steps
 from vocoder_tpu.formats.workdir import RunRecord
 from vocoder_tpu.storage.files import changed_within, is_remote
 from vocoder_tpu.tasks.recipe import describe_task
@@ -20,6 +20,7 @@ from vocoder_tpu.training.ending import say_how_it_ended
 from vocoder_tpu.training.loop import Loop, Outcome
 from vocoder_tpu.training.mesh import make_mesh
 from vocoder_tpu.training.plan import Plan
+from vocoder_tpu.training.programs import Programs
 from vocoder_tpu.training.resuming import resume
 from vocoder_tpu.training.step import ShardedTask
 
@@ -33,13 +34,15 @@ def train(plan: Plan, workdir: epath.Path, profile: bool = False) -> Outcome:
         record.require_same_run(workdir, earlier, identity)
     corpus = prepare_on_every_host(plan, earlier.identity["corpus"] if earlier else None)
     PROGRESS.begin("comparing the corpus with the workdir and the other hosts")
-    identity["corpus"] = corpus_identity(corpus)
+    identity["corpus"] = corpus.identity
     weights = int(checksum(plan.pretrained)) if plan.pretrained and not earlier else None
     hosts.require_agreement({"corpus": identity["corpus"], "init_from's checksum": weights})
     record.require_same_run(workdir, earlier, identity)
 
     PROGRESS.begin("reading a checkpoint, or making the first weights")
     sharded = ShardedTask(plan.task, mesh, plan.seed)
+    programs = Programs(plan, sharded)
+    programs.begin(max(finished_steps(workdir), default=0))
     step, state = resume(workdir, sharded, plan.keep_checkpoints)
     if step >= plan.num_steps:
         tell(f"{workdir} is done, at step {step}. Raise --config.num_steps to train it further.")
@@ -52,7 +55,7 @@ def train(plan: Plan, workdir: epath.Path, profile: bool = False) -> Outcome:
                 workdir, earlier or RunRecord(identity, []), plan.config, mesh, step
             )
     state = state or sharded.init(plan.pretrained)
-    outcome = Loop(plan, sharded, corpus, workdir).run(step, state, profile)
+    outcome = Loop(plan, sharded, programs, corpus, workdir).run(step, state, profile)
     if outcome.step == plan.num_steps:
         say_how_it_ended(workdir, outcome.step)
     return outcome

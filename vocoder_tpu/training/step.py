@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Hashable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,13 +27,11 @@ class ShardedTask:
         self.shardings = meshes.state_shardings(mesh, self.state_shapes)
         everywhere, by_example = meshes.replicated(mesh), meshes.by_example(mesh)
         self.init = jax.jit(self._init, out_shardings=self.shardings)
-        self.step = jax.jit(
-            self._step,
-            static_argnums=0,
-            in_shardings=(self.shardings, by_example, by_example),
-            out_shardings=(self.shardings, everywhere),
-            donate_argnums=1,
-        )
+        self.placement: dict[str, Any] = {  # Of a step's arguments and results.
+            "in_shardings": (self.shardings, by_example, by_example),
+            "out_shardings": (self.shardings, everywhere),
+        }
+        self.step = jax.jit(self._step, static_argnums=0, donate_argnums=1, **self.placement)
         self.inference_params = jax.jit(inference_params, out_shardings=everywhere)
         self.held_out_losses = jax.jit(self._held_out_losses)
 

@@ -22,4 +22,4 @@ def parse(
         else:
             others.append(word)
     fields = {flag.removeprefix("--config."): value for flag, value in overrides.items()}
-    return commands.parser.parse_args(others, argparse.Namespace(overrides=fields))
+    return commands.parser.parse_args(others, argparse.Namespace(overrides=fields, alone=False))
