@@ -1,5 +1,6 @@
 """Running a model on windows. There are few window sizes, so there are few compilations."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.parallel import MAX_THREADS, usable_cores
 from vocoder_tpu.inference.saved_traces import SavedTraces, trace_folder
 from vocoder_tpu.kernels.target import forward_only
+from vocoder_tpu.layers.streaming import KEPT
 from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.window import Renderer, Window
 from vocoder_tpu.storage.files import is_remote
@@ -21,10 +23,16 @@ CPU_WINDOWS, ACCELERATOR_WINDOWS = (8, 16, *range(24, 145, 24)), (8, 64, 512)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def render_window(model: VocoderModel, carry: Any, params: Params, window: Window) -> Any:
+def render_window(
+    model: VocoderModel, carry: Any, params: Params, window: Window, kept: Params | None
+) -> Any:
     """Shared by every renderer, so that each evaluation during training does not compile anew."""
+    variables, mutable = {"params": params} | (kept or {}), [] if kept is None else [KEPT]
     with jax.default_matmul_precision("highest"), forward_only():
-        return model.apply({"params": params}, carry, window, method="render")
+        (carry, audio), kept = model.apply(
+            variables, carry, window, method="render", mutable=mutable
+        )
+    return carry, (audio, kept)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -52,6 +60,7 @@ class JaxRenderer:
         independent = on_cpu and not jax.tree.leaves(self.start(1))  # No window needs the last.
         # Cores that share the layers of one window can spend half their time trading activations.
         self.max_windows = min(usable_cores(), MAX_THREADS) if independent else 1
+        self._kept: Params | None = None  # By the layers, from a stream's last window.
         self._params = jax.device_put(params)
         # The key of a saved trace covers this package's source, and not that of a user's own model.
         packaged = type(model).__module__.startswith("vocoder_tpu.")
@@ -62,7 +71,14 @@ class JaxRenderer:
 
     def render(self, carry: Any, window: Window) -> tuple[Any, np.ndarray]:
         # A carry left on the device would differ in kind from the first, and compile again.
-        return jax.device_get(self._program(self._model, carry, self._params, window))
+        carry, (audio, kept) = self._program(self._model, carry, self._params, window, self._kept)
+        self._kept = None if self._kept is None else kept
+        return jax.device_get((carry, audio))
+
+    def for_one_stream(self) -> Renderer:
+        renderer = copy.copy(self)
+        renderer._kept = {}
+        return renderer
 
 
 def choose_renderer(model: VocoderModel, params: Params) -> Renderer:

@@ -155,7 +155,7 @@ class Vocoder:
 
         `f0` is the whole curve, or chunks of it.
         """
-        cursor = self._cursor(1, seed, temperature)
+        cursor = self._cursor(1, seed, temperature, stream=True)
         if f0 is not None:
             self._require_control("f0")
         pitches = (hz for part in (() if f0 is None else f0) for hz in as_numpy(part).flatten())
@@ -187,6 +187,9 @@ class Vocoder:
             for frames in (size, size + 1):  # A whole clip may have a program of its own.
                 silence = np.full((frames, self.mel_spec.bands), self.mel_spec.silence, np.float32)
                 self._cursor(1, 0, None).render([Frames(silence)], [size])
+            stream = self._cursor(1, 0, None, stream=True)
+            for _ in range(2):  # So may a stream's first window, and those that follow it.
+                stream.render([Frames(silence)], [size])
 
     def _require_control(self, control: str, lack: str | None = None) -> None:
         if control not in self.model.controls:
@@ -209,13 +212,15 @@ class Vocoder:
         curve = self._pitch(mel) if f0 is None else f0_curve(f0, len(mel))
         return Frames(mel, transposed(curve, semitones))
 
-    def _cursor(self, clips: int, seed: int, temperature: float | None) -> Cursor:
+    def _cursor(
+        self, clips: int, seed: int, temperature: float | None, stream: bool = False
+    ) -> Cursor:
         require_unforked()
         if temperature is None:
-            return Cursor(self.model, self._renderer, clips, seed, 1.0)
+            return Cursor(self.model, self._renderer, clips, seed, 1.0, stream)
         self._require_control("temperature")
         require(0 <= temperature < np.inf, f"temperature is {temperature}: it must be 0 or more.")
-        return Cursor(self.model, self._renderer, clips, seed, max(temperature, 1e-6))
+        return Cursor(self.model, self._renderer, clips, seed, max(temperature, 1e-6), stream)
 
     def _render(
         self, clips: list[Frames], seed: int, temperature: float | None

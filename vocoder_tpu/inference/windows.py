@@ -16,6 +16,7 @@ from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.window import Renderer, WholeClips, Window
 
 LEAST_SHARE = 24  # Frames. A shorter window would be mostly context.
+SHORT_CHUNK = 16  # Frames. In a stream of longer ones, the context is computed again.
 SHORT_CLIP = 3  # Contexts. A longer clip would gain too little from a program of its own.
 
 
@@ -41,9 +42,16 @@ class Cursor:
     """A place in a batch of clips, with what the model remembers there."""
 
     def __init__(
-        self, model: VocoderModel, renderer: Renderer, clips: int, seed: int, temperature: float
+        self,
+        model: VocoderModel,
+        renderer: Renderer,
+        clips: int,
+        seed: int,
+        temperature: float,
+        stream: bool,
     ) -> None:
-        self.position = 0
+        self.position, self._stream = 0, stream
+        self._following: Renderer | None = None  # While a stream's chunks are short.
         self._model, self._renderer = model, renderer
         self._carry = renderer.start(clips)
         self._seeds = np.full(clips, operator.index(seed) % 2**32, np.uint32)
@@ -62,7 +70,10 @@ class Cursor:
         require_unforked()  # A stream may have begun before the fork.
         *starts, end = itertools.accumulate(counts, initial=self.position)
         windows = [self._cut(clips, *place) for place in zip(starts, counts)]
-        results = map_at_once(functools.partial(self._renderer.render, self._carry), windows)
+        follows = self._stream and sum(counts) <= SHORT_CHUNK
+        self._following = (self._following or self._renderer.for_one_stream()) if follows else None
+        renderer = self._following or self._renderer
+        results = map_at_once(functools.partial(renderer.render, self._carry), windows)
         self.position, self._carry = end, results[-1][0]
         hop = self._model.mel_spec.hop_length
         return [audio[:, : count * hop] for (_, audio), count in zip(results, counts)]

@@ -14,6 +14,7 @@ from vocoder_tpu.kernels.fused import FusedOps
 from vocoder_tpu.kernels.plain import Padding
 from vocoder_tpu.layers.edges import Edges
 from vocoder_tpu.layers.norms import kernel_norm
+from vocoder_tpu.layers.streaming import resumed
 
 Norm = Literal["weight", "spectral"] | None
 
@@ -81,17 +82,23 @@ class Conv(nn.Module):
             spans = [(size - 1) * self.dilation + 1 for size in taps]
             padding = tuple(jax.lax.padtype_to_pads(x.shape[1:-1], spans, strides, padding))
         bias = declare_bias(self, self.features) if self.use_bias else None
+        advance = edges.advance if edges else None
         if edges and edges.reflects:
             x, edges = edges.mirror(x), None
-        return convolve(
-            x,
-            kernel.astype(x.dtype),
-            strides=strides,
-            padding=padding,
-            dilation=self.dilation,
-            groups=self.groups,
-            fused=FusedOps(slope, edges.inside(x) if edges else None, bias, skip),
-        )
+        fused = FusedOps(slope, edges.inside(x) if edges else None, bias, skip)
+
+        def outputs_from(first: int) -> jax.Array:
+            return convolve(
+                x,
+                kernel.astype(x.dtype),
+                strides=strides,
+                padding=((padding[0][0] - first, padding[0][1]), *padding[1:]),
+                dilation=self.dilation,
+                groups=self.groups,
+                fused=fused._replace(skip=None if skip is None else skip[:, first:]),
+            )
+
+        return resumed(self, advance, kernel.size, outputs_from)
 
 
 class Upsample(nn.Module):
@@ -124,10 +131,17 @@ class Upsample(nn.Module):
         trim = 0 if self.padding == "SAME" else self.trim(self.rate, self.taps)
         offset = (self.taps - self.rate) // 2
         first_row, skipped = divmod(offset + trim, self.rate)
-        padding = (steps - 1 - first_row, ceil_div(offset - trim, self.rate))
+        before, after = steps - 1 - first_row, ceil_div(offset - trim, self.rate)
         bias = jnp.tile(declare_bias(self, self.features), self.rate)
         fused = FusedOps(slope, edges.inside(x) if edges else None, bias)
-        rows = convolve(x, phases, strides=(1,), padding=(padding,), fused=fused)
+        rows = resumed(
+            self,
+            edges.advance if edges else None,
+            kernel.size,
+            lambda n: convolve(
+                x, phases, strides=(1,), padding=((before - n, after),), fused=fused
+            ),
+        )
         samples = rows.reshape(batch, -1, self.features)
         return samples[:, skipped : skipped + length * self.rate - 2 * trim]
 

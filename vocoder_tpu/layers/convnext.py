@@ -9,6 +9,7 @@ from vocoder_tpu.base.arrays import crop
 from vocoder_tpu.kernels.stored import stored
 from vocoder_tpu.layers.dense import Dense
 from vocoder_tpu.layers.edges import Edges
+from vocoder_tpu.layers.streaming import resumed
 
 
 def shifted(x: jax.Array, taps: int) -> list[jax.Array]:
@@ -53,9 +54,15 @@ class ScaledConvNextBlock(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, edges: Edges) -> jax.Array:
         width = x.shape[-1]
-        y = depthwise(self, edges.padded(x, self.taps // 2), self.taps)
-        y = nn.LayerNorm(name="norm")(y + self.param("bias", nn.initializers.zeros, (width,)))
-        y = Dense(self.hidden_width, self.dtype, name="expand")(y)
-        y = Dense(width, self.dtype, name="contract")(y * (0.5 + 0.5 * jax.lax.erf(y * 0.5**0.5)))
+        bias = self.param("bias", nn.initializers.zeros, (width,))
         scale = self.param("scale", nn.initializers.constant(self.first_scale), (width,))
-        return stored(crop(x, y.shape[1]) + scale * y)
+
+        def outputs_from(first: int) -> jax.Array:
+            y = depthwise(self, edges.padded(x, self.taps // 2)[:, first:], self.taps)
+            y = nn.LayerNorm(name="norm")(y + bias)
+            y = Dense(self.hidden_width, self.dtype, name="expand")(y)
+            y = y * (0.5 + 0.5 * jax.lax.erf(y * 0.5**0.5))
+            y = Dense(width, self.dtype, name="contract")(y)
+            return stored(crop(x[:, first:], y.shape[1]) + scale * y)
+
+        return resumed(self, edges.advance, 2 * width * self.hidden_width, outputs_from)

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 
 from vocoder_tpu.base.arrays import crop
 from vocoder_tpu.kernels.fused import Interval, zero_outside
+from vocoder_tpu.layers.streaming import Advance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,10 +25,12 @@ class Edges:
     padding: Literal["SAME", "VALID"]
     clip: Interval | None = None  # Without it, nothing is masked.
     reflects: bool = False  # A convolution sees the clip's reflection beyond it, in place of zeros.
+    advance: Advance | None = None  # Only in a stream.
 
     def upsampled(self, rate: int, extra: int = 0) -> Self:
         clip = self.clip and (self.clip[0] * rate, self.clip[1] * rate + extra)
-        return dataclasses.replace(self, length=self.length * rate + extra, clip=clip)
+        length, advance = self.length * rate + extra, self.advance and self.advance.upsampled(rate)
+        return dataclasses.replace(self, length=length, clip=clip, advance=advance)
 
     def with_longer_clip(self, extra: int) -> Self:
         return dataclasses.replace(self, clip=self.clip and (self.clip[0], self.clip[1] + extra))

@@ -13,6 +13,7 @@ from vocoder_tpu.layers.activations import LEAK
 from vocoder_tpu.layers.blocks import ResidualBlock
 from vocoder_tpu.layers.conv import Conv, Upsample
 from vocoder_tpu.layers.edges import Edges
+from vocoder_tpu.layers.streaming import advance_of
 from vocoder_tpu.models.gan_model import GanModel
 from vocoder_tpu.models.hop import require_hop
 from vocoder_tpu.models.window import WholeClips, Window
@@ -84,7 +85,8 @@ class Generator(GanModel):
         clip = (start[:, None], stop[:, None]) if self.zero_padded or self.reflects else None
         if isinstance(window, WholeClips):
             return Edges(size, "SAME", clip)
-        return Edges(size - 2 * self.context_frames, "VALID", clip, self.reflects)
+        size -= 2 * self.context_frames
+        return Edges(size, "VALID", clip, self.reflects, advance_of(self, size, window.count))
 
     @nn.nowrap
     def padding_for(self, taps: int, edges: Edges) -> Literal["SAME", "VALID"] | Padding:

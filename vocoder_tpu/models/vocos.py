@@ -19,6 +19,7 @@ from vocoder_tpu.layers.conv import Conv
 from vocoder_tpu.layers.convnext import ScaledConvNextBlock
 from vocoder_tpu.layers.dense import Dense
 from vocoder_tpu.layers.edges import Edges
+from vocoder_tpu.layers.streaming import advance_of
 from vocoder_tpu.models.base import MODELS
 from vocoder_tpu.models.gan_model import GanModel, Generated
 from vocoder_tpu.models.window import Renderer, Window
@@ -59,7 +60,8 @@ class Vocos(GanModel):
 
     def render(self, carry: tuple[()], window: Window) -> tuple[tuple[()], jax.Array]:
         clip = -window.position[:, None], window.remaining[:, None]
-        edges = Edges(window.mel.shape[1] - 2 * self.context_frames, "VALID", clip)
+        size = window.mel.shape[1] - 2 * self.context_frames
+        edges = Edges(size, "VALID", clip, advance=advance_of(self, size, window.count))
         return carry, self.decode(window.mel, edges)
 
     @nn.nowrap

@@ -48,5 +48,8 @@ class Renderer(Protocol):
     def start(self, clips: int) -> Any:
         """The carry for a first window."""
 
+    def for_one_stream(self) -> "Renderer":
+        """One that may reuse its work, as each window will follow on from the last."""
+
     def render(self, carry: Any, window: Window) -> tuple[Any, np.ndarray]:
         """The next carry, and at least `window.count` frames of audio for each clip."""

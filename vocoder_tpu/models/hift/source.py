@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vocoder_tpu.audio.mel import MelSpec
+from vocoder_tpu.kernels.sine import phasor
 from vocoder_tpu.layers.edges import Edges
 from vocoder_tpu.layers.phase import lock_phase, to_cycles, to_ticks, wrap
 from vocoder_tpu.models.base import VOICED_ABOVE_HZ
@@ -82,7 +83,7 @@ def harmonics(
     cycles = (phase - jnp.floor(phase))[..., None] * np.arange(1, HARMONICS + 1, dtype=np.float32)
     if kind == "held":
         cycles += noise.start_phase[:, None, None]
-    sines = AMPLITUDE * jnp.sin(2 * np.pi * wrap(cycles))
+    sines = AMPLITUDE * phasor(2 * np.pi * wrap(cycles))[1]
     hiss = noise.samples.reshape(*f0.shape, spec.hop_length, HARMONICS)
     voiced = (f0 > VOICED_ABOVE_HZ)[..., None, None]
     mixed = jnp.where(voiced, sines + VOICED_NOISE * hiss, UNVOICED_NOISE * hiss)

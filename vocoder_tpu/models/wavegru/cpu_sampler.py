@@ -28,6 +28,9 @@ class ScanForBigBatches:
     def start(self, clips: int) -> Any:
         return self._renderer(clips).start(clips)
 
+    def for_one_stream(self) -> Renderer:
+        return self._kernel
+
     def render(self, carry: Any, window: Window) -> tuple[Any, np.ndarray]:
         return self._renderer(len(window.mel)).render(carry, window)
 

@@ -71,6 +71,9 @@ class SparseRenderer:
     def start(self, clips: int) -> list[ClipCarry]:
         return [ClipCarry(aligned_zeros(self._width), START_CODE, np.float32(0))] * clips
 
+    def for_one_stream(self) -> "SparseRenderer":
+        return self
+
     def render(self, carry: list[ClipCarry], window: Window) -> tuple[list[ClipCarry], np.ndarray]:
         samples = int(window.count.max()) * self._model.mel_spec.hop_length
         audio = np.zeros((len(carry), samples), np.float32)
