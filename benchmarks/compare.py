@@ -6,7 +6,8 @@
 Vocos and BigVGAN are timed only with --upstream, a folder of clones: see peers/upstream.py.
 
 Times are medians after a warm-up, so they leave out compiling. A ratio above 1 means that we are
-faster than the best peer. Every process gets huge pages from glibc's allocator.
+faster than the best peer. A CPU computes in float32, and a GPU in bfloat16.
+Every process gets huge pages from glibc's allocator.
 """
 
 import argparse
@@ -19,8 +20,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks.peers.timing import COMPILE_MODES
+
 GENERATORS = {"v1": "HiFi-GAN V1", "v2": "HiFi-GAN V2", "v3": "HiFi-GAN V3", "hift": "HiFT 24k"}
 GROUPS = ("train", "peak", *GENERATORS, "wavegru", "commands")
+# Our model, a title, its peer's module, and the batches on a CPU and on a GPU.
+STEPS = (
+    ("v1", "HiFi-GAN V1", "torch_hifigan", (4, 16), (16, 64)),
+    ("hift", "HiFT 24k", "torch_hift", (2,), (16,)),
+    ("wavegru", "WaveGRU", "torch_wavegru", (32,), (256,)),
+)
 # Those whose peer is their authors' code: our config, a title, and a step's batch and samples.
 UPSTREAM = {
     "vocos": ("vocos", "Vocos", 16, 16_384),
@@ -58,33 +67,38 @@ class Bench:
         return self.run(self.peer_python, f"peers.{module}", *arguments).get("seconds")
 
     @property
-    def precisions(self) -> dict[str, list[str]]:
-        return {"float32": []} | ({} if self.device == "cpu" else {"bfloat16": ["--bf16"]})
+    def precision(self) -> list[str]:
+        return [] if self.device == "cpu" else ["--bf16"]
+
+    def step(self, model: str, title: str, batch: int, *peer: object) -> Iterator[Row]:
+        """`peer` is the module that times the same step in PyTorch, with its arguments."""
+        on_cpu = self.device == "cpu"
+        # Compiling takes minutes on a CPU, so by default only the smallest batch waits for it.
+        modes = COMPILE_MODES[: batch <= 4 or self.compile_all] if on_cpu else COMPILE_MODES
+        flags = (f"--batch={batch}", *self.precision)
+        ours = self.ours("train", model, *flags).get("seconds")
+        job = (*peer, f"--device={self.device}", *flags)
+        peers = {"PyTorch": self.peer(*job)}
+        peers |= {f"torch.compile ({m})": self.peer(*job, f"--compile={m}") for m in modes}
+        yield versus(f"{title} step, batch {batch}", ours, peers)
 
     def train(self) -> Iterator[Row]:
-        on_cpu = self.device == "cpu"
-        for batch in (4, 16) if on_cpu else (16, 64):
-            for precision, flags in self.precisions.items():
-                ours = self.ours("train", "v1", f"--batch={batch}", *flags).get("seconds")
-                job = ("torch_hifigan", f"--device={self.device}", f"--batch={batch}", *flags)
-                peers = {"PyTorch": self.peer(*job)}
-                if batch == 4 or self.compile_all or not on_cpu:
-                    peers["torch.compile"] = self.peer(*job, "--compile")
-                yield versus(f"HiFi-GAN V1 step, batch {batch}, {precision}", ours, peers)
+        for model, title, module, on_cpu, on_gpu in STEPS:
+            for batch in on_cpu if self.device == "cpu" else on_gpu:
+                yield from self.step(model, title, batch, module)
 
     def peak(self) -> Iterator[Row]:
         batches = (2, 256) if self.device == "cpu" else (32, 256)
-        for precision, flags in self.precisions.items():
-            peak = self.ours("peak", *flags).get("rate")
-            for model, name, batch in zip(("hift", "wavegru"), ("HiFT 24k", "WaveGRU"), batches):
-                work = f"{name} step, batch {batch}, {precision}"
-                step = self.ours("train", model, f"--batch={batch}", *flags)
-                if not (step and peak):
-                    yield work, "failed", "", ""
-                    continue
-                rate = step["flops"] / step["seconds"]
-                ours = f"{show(step['seconds'])}, {rate / 1e9:.0f} useful GFLOP/s"
-                yield work, ours, f"matmul peak {peak / 1e9:.0f} GFLOP/s", f"{rate / peak:.0%}"
+        peak = self.ours("peak", *self.precision).get("rate")
+        for model, name, batch in zip(("hift", "wavegru"), ("HiFT 24k", "WaveGRU"), batches):
+            work = f"{name} step, batch {batch}"
+            step = self.ours("train", model, f"--batch={batch}", *self.precision)
+            if not (step and peak):
+                yield work, "failed", "", ""
+                continue
+            rate = step["flops"] / step["seconds"]
+            ours = f"{show(step['seconds'])}, {rate / 1e9:.0f} useful GFLOP/s"
+            yield work, ours, f"matmul peak {peak / 1e9:.0f} GFLOP/s", f"{rate / peak:.0%}"
 
     def synthesize(self, model: str, title: str, module: str, *flags: str) -> Iterator[Row]:
         job = (model, "--seconds", *self.clip_seconds)
@@ -98,11 +112,11 @@ class Bench:
             yield versus(f"{title}, {seconds:g} s of audio", ours and ours[i], times)
 
     def against_upstream(self, model: str, title: str, batch: int, samples: int) -> Iterator[Row]:
-        job, clones = ("train", model, f"--batch={batch}"), f"--upstream={self.upstream}"
-        ours = self.ours(*job).get("seconds")
-        peers = {"PyTorch": self.peer("upstream", *job, f"--segment={samples}", clones)}
-        yield versus(f"{title} step, batch {batch} of {samples:,} samples", ours, peers)
-        yield from self.synthesize(model, title, "upstream", clones)
+        clones = f"--upstream={self.upstream}"
+        peer = ("upstream", "train", model, f"--segment={samples}", clones)
+        yield from self.step(model, title, batch if self.device == "cpu" else 16, *peer)
+        if self.device == "cpu":
+            yield from self.synthesize(model, title, "upstream", clones)
 
     def rows(self, group: str) -> Iterator[Row]:
         if group in GENERATORS:
@@ -146,13 +160,16 @@ def main() -> None:
     parser.add_argument("--upstream", type=os.path.abspath, help="holds vocos/ and BigVGAN/")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has the peers")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--compile-all", action="store_true", help="torch.compile at CPU batch 16")
+    parser.add_argument(
+        "--compile-all", action="store_true", help="torch.compile at every CPU batch"
+    )
     parser.add_argument(
         "--seconds", type=float, nargs="+", default=[1, 10, 60], help="of GAN clips"
     )
     args = parser.parse_args()
     available = (
-        (*GROUPS, *(UPSTREAM if args.upstream else ())) if args.device == "cpu" else GROUPS[:2]
+        *GROUPS[: None if args.device == "cpu" else 2],
+        *(UPSTREAM if args.upstream else ()),
     )
     if not set(args.only or ()) <= set(available):
         parser.error("synthesis is compared only on a CPU, and Vocos and BigVGAN need --upstream")

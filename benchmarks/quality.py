@@ -2,6 +2,7 @@
 
     python -m benchmarks.quality score TEST_CLIPS MODEL... [--blur] >> benchmarks/quality.jsonl
     python -m benchmarks.quality plot benchmarks/quality.jsonl docs/quality.png
+    python -m benchmarks.quality show MODEL CLIP docs/voice.png
 
 A MODEL may also be `recordings` or `griffin_lim`, and may end in `=LABEL`. Of a workdir, every
 checkpoint is scored, so train with a large `keep_checkpoints`. It needs librosa, matplotlib, PESQ
@@ -26,6 +27,7 @@ from vocoder_tpu.audio.mel import MelSpec, log_mel, mel_filters
 from vocoder_tpu.evaluation import metrics
 
 BLUR = (1.0, 0.7)  # A Gaussian's width in frames and in bands: about as smooth as a predicted mel.
+SHOWN_SECONDS = 3
 PANELS = {"distill_mos": "Distill-MOS", "pesq": "PESQ", "stoi": "STOI"}
 Synthesis = Callable[[np.ndarray], np.ndarray] | None  # None plays the recording.
 
@@ -114,6 +116,22 @@ def plot(flags: argparse.Namespace) -> None:
     figure.savefig(flags.picture, dpi=90)
 
 
+def show(flags: argparse.Namespace) -> None:
+    """Spectrograms of a clip, and of what the model makes of its mel."""
+    from matplotlib.figure import Figure
+
+    vocoder = vocoder_tpu.load(flags.model)
+    rate = vocoder.sample_rate
+    real = read_audio(flags.clip, rate)[: SHOWN_SECONDS * rate]
+    sides = {"The input": real, "The vocoder, from its mel": vocoder(vocoder.mel(real, rate))}
+    figure = Figure(figsize=(12, 3), layout="constrained")
+    for axes, (title, audio) in zip(figure.subplots(1, 2, sharey=True), sides.items()):
+        axes.specgram(audio, NFFT=768, Fs=rate / 1000, noverlap=704, vmin=-85, cmap="magma")
+        axes.set(title=title, xlabel="ms", ylabel="kHz", ylim=(0, 8))
+        axes.label_outer()
+    figure.savefig(flags.picture, dpi=80)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
@@ -128,6 +146,10 @@ def main() -> None:
     plotting.add_argument("scores", type=Path)
     plotting.add_argument("picture", type=Path)
     plotting.set_defaults(run=plot)
+    showing = commands.add_parser("show")
+    for name in ("model", "clip", "picture"):
+        showing.add_argument(name)
+    showing.set_defaults(run=show)
     flags = parser.parse_args()
     flags.run(flags)
 

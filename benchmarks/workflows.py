@@ -1,7 +1,10 @@
 """Times commands as users run them, and prints JSON."""
 
 import argparse
+import functools
+import itertools
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -17,7 +20,7 @@ import numpy as np
 import soundfile
 from etils import epath
 
-from benchmarks.ours import MODELS, folded_params, noise
+from benchmarks.ours import MODELS, folded_params, make_task, noise
 from benchmarks.peers.timing import median_seconds
 from vocoder_tpu.cli.config import load_config
 from vocoder_tpu.cli.recipe import build_task
@@ -32,9 +35,9 @@ TURN_STEPS = 20
 
 
 def timed(*command: object) -> float:
-    start = time.perf_counter()
+    began = time.perf_counter()
     subprocess.run([*map(str, command)], check=True, capture_output=True)
-    return time.perf_counter() - start
+    return time.perf_counter() - began
 
 
 def bare_steps(config: Any) -> Callable[[], None]:
@@ -71,10 +74,10 @@ def loop(folder: Path, _: str) -> dict[str, Any]:
     lines, pauses = [], []
     try:
         while (step := max((line["step"] for line in lines), default=0)) < last:
-            start = time.perf_counter()
+            began = time.perf_counter()
             if step >= first:
                 bare()
-                pauses.append(time.perf_counter() - start)
+                pauses.append(time.perf_counter() - began)
             job.send_signal(signal.SIGCONT)
             time.sleep(1)
             assert job.poll() is None, "Training failed."
@@ -102,20 +105,46 @@ def process(folder: Path, peer_python: str) -> dict[str, Any]:
 
 
 def stream(folder: Path, _: str) -> dict[str, Any]:
-    """For each model, the wait for the first audio, and the steady rate in chunks of 8 frames."""
+    """For each model: the steady rate in chunks of 8 frames, and its share of a whole clip's."""
     results = {}
-    for name in ("v1", "v2", "hift", "wavegru"):
-        vocoder = Vocoder(MODELS[name], folded_params(name))
-        chunks = noise(30, 8, 80) - 5
-        list(vocoder.stream(chunks[:8]))
-        first = median_seconds(lambda v=vocoder, c=chunks: next(v.stream(c)))
-        whole = median_seconds(lambda v=vocoder, c=chunks: list(v.stream(c)), repeats=2)
-        results[name] = first, 30 * 8 * vocoder.hop_length / vocoder.sample_rate / whole
+    for name in ("v1", "v2", "hift", "vocos", "bigvgan:base_24k", "source_filter", "wavegru"):
+        vocoder = Vocoder(make_task(name, jnp.float32).model, folded_params(name))
+        mel = noise(576, vocoder.mel_spec.bands) - 5
+        whole = median_seconds(functools.partial(vocoder, mel, mel_format="own"), repeats=2)
+        chunks = itertools.cycle(np.split(mel, len(mel) // 8))
+        pieces = vocoder.stream(chunks, mel_format="own")
+        chunk = median_seconds(functools.partial(next, pieces), warm_ups=3)
+        results[name] = {
+            "times real time": 8 * vocoder.hop_length / vocoder.sample_rate / chunk,
+            "share": whole / len(mel) * 8 / chunk,
+        }
     return results
 
 
+def start(folder: Path, _: str) -> dict[str, Any]:
+    """Seconds until V1's first step has been taken, and for all of a `tiny` run, warm."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder / "compiled")
+
+    def first_step(step: int) -> float:
+        settings = ("batch_size=4", "log_every=1", f"num_steps={step + 1}")
+        command = ("train", "--config=hifigan", f"--data={SAMPLE}", f"--workdir={folder}/v1")
+        began, reached = time.perf_counter(), []
+        with subprocess.Popen(
+            [*OURS, *command, *(f"--config.{each}" for each in settings)],
+            stderr=subprocess.PIPE,
+            text=True,
+        ) as job:
+            for line in job.stderr or ():
+                reached += [time.perf_counter() - began] if line.startswith(f"Step {step}/") else []
+        return reached[0]
+
+    results = {"first start": first_step(1), "restart": first_step(3)}
+    tiny = [timed(*OURS, "train", "--config=hifigan:tiny", f"--workdir={folder}/{n}") for n in "ab"]
+    return results | {"tiny, warm": tiny[1]}
+
+
 def main() -> None:
-    jobs = {job.__name__: job for job in (loop, process, stream)}
+    jobs = {job.__name__: job for job in (loop, process, stream, start)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--peer-python", default=sys.executable)

@@ -24,7 +24,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "segment_length": 12_288,
         "model.width": 128,
         "model.block_kernels": (3, 3, 3),
-        "model.training_projections": 7,
     },
     "tiny": TINY_GAN
     | {
@@ -56,7 +55,7 @@ def get_config(variant: str = DEFAULT_VARIANT) -> ConfigDict:
         width=512,
         block_kernels=(3, 3, 3, 1, 1, 1, 1, 1),
         projections=12,  # Each adds a frame of look-ahead.
-        training_projections=12,
+        training_projections=3,  # With more, it leans on them, and its pulses are worse.
     )
     config.critics.update(
         last_period_stride=1, resolutions=((1024, 120, 600), (2048, 240, 1200), (512, 50, 240))

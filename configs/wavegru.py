@@ -10,7 +10,9 @@ DEFAULT_VARIANT = "24k"
 FAST = (
     MUON
     | CENTRED_MEL
-    | {"model.informed_init": True, "code_noise": 8.0, "prune_inputs_apart": True}
+    | {"model.informed_init": True, "code_noise": 20.0, "prune_inputs_apart": True}
+    # Each slice starts from no history, so short ones teach the model to heed the mel.
+    | {"segment_length": 900}
 )
 VARIANTS: dict[str, dict[str, Any]] = {
     "24k": {},
@@ -18,19 +20,21 @@ VARIANTS: dict[str, dict[str, Any]] = {
     | {
         "num_steps": 240_000,
         "prune_steps": 120_000,
-        "code_noise": 3.0,
+        "batch_size": 512,
         "optimizer.learning_rate": 2e-3,
         "optimizer.weight_decay": 0.01,
         "optimizer.warmup_steps": 500,
-        "optimizer.decay_start": 100_000,
+        "optimizer.decay_start": 125_000,  # Once pruning has ended.
         "optimizer.decay_every": 25_000,
     },
     "demo": FAST
-    | short_run(2_400, 8e-3)
+    | short_run(2_000, 6e-3)
     | {
-        "prune_steps": 1_300,
-        "batch_size": 16,
-        "segment_length": 1200,
+        "prune_steps": 1_200,
+        "optimizer.decay_start": 1_250,
+        "optimizer.decay_every": 7,
+        "optimizer.weight_decay": 0.02,
+        "batch_size": 36,
         "model.rnn_dim": 192,
         "model.dilations": (1, 2),
     },

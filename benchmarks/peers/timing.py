@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 LEAST_SECONDS = 1.5
 QUEUED_STEPS = 5
+COMPILE_MODES = ("default", "reduce-overhead")  # PyTorch's. The second replays CUDA graphs.
 
 
 def median_seconds(job: Callable[[], object], repeats: int = 1, warm_ups: int = 1) -> float:

@@ -10,9 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from benchmarks.peers.timing import step_seconds
-
-COMPILE_MODES = ("default", "reduce-overhead")  # The second replays CUDA graphs.
+from benchmarks.peers.timing import COMPILE_MODES, step_seconds
 
 
 @dataclasses.dataclass(frozen=True)

@@ -50,7 +50,7 @@ class SourceFilter(GanModel):
     width: int = 512
     block_kernels: tuple[int, ...] = (3, 3, 3, 1, 1, 1, 1, 1)
     projections: int = 12
-    training_projections: int = 12  # Fewer make a step cheaper, at some cost in what it teaches.
+    training_projections: int = 3  # Fewer make a step cheaper, and ask more of the filters.
 
     controls: ClassVar[tuple[str, ...]] = ("f0",)
     own_losses: ClassVar[tuple[str, ...]] = ("pitch", "restoration")
