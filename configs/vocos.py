@@ -7,13 +7,7 @@ from ml_collections import ConfigDict
 
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.audio.mel_formats import DEFINITIONS
-from vocoder_tpu.configs.common import (
-    FAST_GAN,
-    TINY_GAN,
-    gan_config,
-    short_gan_run,
-    with_variant,
-)
+from vocoder_tpu.configs.common import FAST_GAN, TINY_GAN, gan_config, short_gan_run, with_variant
 
 DEFAULT_VARIANT = "24k"
 VARIANTS: dict[str, dict[str, Any]] = {

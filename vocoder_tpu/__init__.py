@@ -21,7 +21,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def load(model: str | os.PathLike[str]) -> Vocoder:
-    """Opens a model folder, a workdir's latest checkpoint, or its `checkpoints/best` or `/STEP`."""
+    """Opens a workdir, one of its checkpoints, a model folder, another trainer's file or hf://."""
     # Imported here so that `--help` does not wait for JAX.
     from vocoder_tpu.convert.opening import open_model
     from vocoder_tpu.inference.forks import require_unforked

@@ -39,8 +39,9 @@ def run_train(flags: argparse.Namespace) -> None:
 
 def train_as_asked(flags: argparse.Namespace, workdir: epath.Path) -> Outcome:
     with hosts.together():
-        plan = make_plan(flags, starting_model(flags.init_from, workdir), run_to_continue(workdir))
-    return train(plan, workdir, flags.profile)
+        earlier = run_to_continue(workdir)
+        plan = make_plan(flags, starting_model(flags.init_from, workdir), earlier)
+    return train(plan, workdir, earlier, flags.profile)
 
 
 def checked_workdir(flags: argparse.Namespace) -> epath.Path:

@@ -25,12 +25,12 @@ from vocoder_tpu.training.resuming import resume
 from vocoder_tpu.training.step import ShardedTask
 
 
-def train(plan: Plan, workdir: epath.Path, profile: bool = False) -> Outcome:
+def train(plan: Plan, workdir: epath.Path, earlier: RunRecord | None, profile: bool) -> Outcome:
+    """`earlier` is the workdir's record, if it has a run to continue."""
     mesh = agreed_mesh(plan, workdir)
     identity = describe_task(plan.task)
     identity["init_from_given"] = bool(plan.pretrained)
     with hosts.together():
-        earlier = record.run_to_continue(workdir)
         record.require_same_run(workdir, earlier, identity)
     corpus = prepare_on_every_host(plan, earlier.identity["corpus"] if earlier else None)
     PROGRESS.begin("comparing the corpus with the workdir and the other hosts")

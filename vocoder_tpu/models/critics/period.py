@@ -11,13 +11,7 @@ from jax.typing import DTypeLike
 
 from vocoder_tpu.base.errors import require, require_positive
 from vocoder_tpu.layers.conv import Conv, Padding
-from vocoder_tpu.models.critics.base import (
-    CRITICS,
-    CriticFamily,
-    Features,
-    run_layers,
-    scaled,
-)
+from vocoder_tpu.models.critics.base import CRITICS, CriticFamily, Features, run_layers, scaled
 
 PERIOD_WIDTHS = (32, 128, 512, 1024, 1024)
 

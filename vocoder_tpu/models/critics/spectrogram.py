@@ -12,13 +12,7 @@ from vocoder_tpu.audio.stft import magnitudes, pad_samples, split_frames
 from vocoder_tpu.base.errors import require
 from vocoder_tpu.kernels.fourier import magnitude, rfft
 from vocoder_tpu.layers.conv import Conv
-from vocoder_tpu.models.critics.base import (
-    CRITICS,
-    CriticFamily,
-    Features,
-    run_layers,
-    scaled,
-)
+from vocoder_tpu.models.critics.base import CRITICS, CriticFamily, Features, run_layers, scaled
 
 SPECTROGRAM_WIDTH = 32
 SPECTROGRAM_LAYERS = ((9, 1), (9, 2), (9, 2), (9, 2), (3, 1))  # Taps and stride, in frequency.

@@ -3,12 +3,7 @@
 import jax
 
 from vocoder_tpu.models.critics.base import Features
-from vocoder_tpu.tasks.losses.base import (
-    LOSSES,
-    AdversarialLoss,
-    l1,
-    total,
-)
+from vocoder_tpu.tasks.losses.base import LOSSES, AdversarialLoss, l1, total
 
 
 def feature_matching_loss(real: list[Features], fake: list[Features]) -> jax.Array:

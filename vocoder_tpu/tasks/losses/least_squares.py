@@ -4,13 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from vocoder_tpu.models.critics.base import Features
-from vocoder_tpu.tasks.losses.base import (
-    LOSSES,
-    AdversarialLoss,
-    Scores,
-    scores_of,
-    total,
-)
+from vocoder_tpu.tasks.losses.base import LOSSES, AdversarialLoss, Scores, scores_of, total
 
 
 def critic_loss(real: Scores, fake: Scores) -> jax.Array:
