@@ -29,10 +29,10 @@ def render_window(
     """Shared by every renderer, so that each evaluation during training does not compile anew."""
     variables, mutable = {"params": params} | (kept or {}), [] if kept is None else [KEPT]
     with jax.default_matmul_precision("highest"), forward_only():
-        (carry, audio), kept = model.apply(
+        (carry, audio), overlaps = model.apply(
             variables, carry, window, method="render", mutable=mutable
         )
-    return carry, (audio, kept)
+    return carry, (audio, overlaps)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -69,7 +69,7 @@ def traced_once(function: Function, arguments: Any, name: str, folder: epath.Pat
     if (trace := read_trace(path)) is None:
 
         def flat(*leaves: jax.Array) -> tuple[list[jax.Array], Any]:
-            carry, results = function(*tree.unflatten(leaves))
+            carry, results = function(*jax.tree.unflatten(tree, leaves))
             return jax.tree.leaves(carry), results
 
         unchecked = [jax.export.DisabledSafetyCheck.custom_call(native.TARGET)]

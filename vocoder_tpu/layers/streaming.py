@@ -17,10 +17,10 @@ KEPT = "kept"  # The Flax collection. A model keeps its overlaps if that is muta
 
 class Advance(NamedTuple):
     size: int  # The positions that this window has beyond its context.
-    count: jax.Array  # How much further on the next window starts.
+    shift: jax.Array  # How much further on the next window starts.
 
     def upsampled(self, rate: int) -> "Advance":
-        return Advance(self.size * rate, self.count * rate)
+        return Advance(self.size * rate, self.shift * rate)
 
 
 def advance_of(model: nn.Module, size: int, counts: jax.Array) -> Advance | None:
@@ -37,8 +37,8 @@ def resumed(
     """A layer's whole output. `outputs_from(n)` computes all but its first n positions."""
     if advance is None or weights < LEAST_WEIGHTS:
         return outputs_from(0)
-    kept = layer.get_variable(KEPT, "outputs")
+    kept: jax.Array | None = layer.get_variable(KEPT, "outputs")
     y = outputs_from(0) if kept is None else jnp.hstack([kept, outputs_from(kept.shape[1])])
-    overlap = jax.lax.dynamic_slice_in_dim(y, advance.count, y.shape[1] - advance.size, axis=1)
+    overlap = jax.lax.dynamic_slice_in_dim(y, advance.shift, y.shape[1] - advance.size, axis=1)
     layer.put_variable(KEPT, "outputs", overlap)
     return y
