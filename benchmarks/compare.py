@@ -74,7 +74,8 @@ class Bench:
         """`peer` is the module that times the same step in PyTorch, with its arguments."""
         on_cpu = self.device == "cpu"
         # Compiling takes minutes on a CPU, so by default only the smallest batch waits for it.
-        modes = COMPILE_MODES[: batch <= 4 or self.compile_all] if on_cpu else COMPILE_MODES
+        cpu_modes = ("default",) if batch <= 4 or self.compile_all else ()
+        modes = cpu_modes if on_cpu else COMPILE_MODES
         flags = (f"--batch={batch}", *self.precision)
         ours = self.ours("train", model, *flags).get("seconds")
         job = (*peer, f"--device={self.device}", *flags)

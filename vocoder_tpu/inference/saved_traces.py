@@ -13,7 +13,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import flax
 import jax
+import jaxlib
 from etils import epath
 from llvmlite import binding
 
@@ -35,7 +37,7 @@ def trace_folder() -> epath.Path | None:
 
 def circumstances() -> str:
     """All that a trace depends on, beside its arguments and this package's source."""
-    versions = [importlib.import_module(name).__version__ for name in ("jax", "jaxlib", "flax")]
+    versions = jax.__version__, jaxlib.__version__, flax.__version__
     settings = sorted(item for item in os.environ.items() if item[0].startswith(("JAX", "NUMBA")))
     machine = jax.default_backend(), jax.enable_x64.value, binding.get_host_cpu_features().flatten()
     return repr((versions, settings, machine))
@@ -99,9 +101,10 @@ class SavedTraces:
     def __call__(self, static: Any, *arrays: Any) -> tuple[Any, Any]:
         leaves, tree = jax.tree.flatten(arrays)
         signature = static, tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        with self._loading:  # Another thread may be loading the same one.
-            if (program := self._programs.get(signature)) is None:
-                function = functools.partial(self._function, static)
-                program = jax.jit(traced_once(function, arrays, repr(static), self._folder))
-                self._programs[signature] = program
-        return program(*arrays)
+        if signature not in self._programs:  # A loaded program need not wait for the lock.
+            with self._loading:  # Another thread may be loading the same one.
+                if signature not in self._programs:
+                    function = functools.partial(self._function, static)
+                    traced = traced_once(function, arrays, repr(static), self._folder)
+                    self._programs[signature] = jax.jit(traced)
+        return self._programs[signature](*arrays)

@@ -17,7 +17,7 @@ from vocoder_tpu.inference.arguments import MelArguments, as_numpy, f0_curve
 from vocoder_tpu.inference.forks import require_unforked
 from vocoder_tpu.inference.pitch import predict_pitch, transposed
 from vocoder_tpu.inference.renderer import choose_renderer, render_clips
-from vocoder_tpu.inference.windows import Cursor, Frames
+from vocoder_tpu.inference.windows import SHORT_CHUNK, Cursor, Frames
 from vocoder_tpu.models.base import MODELS, VocoderModel
 
 MAX_CHANNELS = 8
@@ -187,9 +187,10 @@ class Vocoder:
             for frames in (size, size + 1):  # A whole clip may have a program of its own.
                 silence = np.full((frames, self.mel_spec.bands), self.mel_spec.silence, np.float32)
                 self._cursor(1, 0, None).render([Frames(silence)], [size])
+        for count in {min(size, SHORT_CHUNK) for size in self._renderer.window_sizes}:
             stream = self._cursor(1, 0, None, stream=True)
-            for _ in range(2):  # So may a stream's first window, and those that follow it.
-                stream.render([Frames(silence)], [size])
+            for _ in range(2):  # So may a stream's first short chunk, and those that follow it.
+                stream.render([Frames(silence)], [count])
 
     def _require_control(self, control: str, lack: str | None = None) -> None:
         if control not in self.model.controls:
