@@ -120,7 +120,7 @@ def measure(minutes: float, flags: list[str]) -> None:
         (step.ShardedTask, "__init__", with_ballast),
         (stopping, "queued_steps", lambda: QUEUED_STEPS),
         (loop, "listens_in_background", lambda: True),
-        (loop.Programs, "at", lambda *_: chips.step),
+        (loop.Programs, "of", lambda *_: chips.step),
         (loop.Programs, "begin", lambda *_: None),
         (loop.Loop, "_batch", lambda *_: 0),
         (loop.HeldOutSlices, "losses", chips.before(loop.HeldOutSlices.losses, HELD_OUT_SECONDS)),

@@ -322,7 +322,7 @@ def test_a_whole_number_of_any_size_is_used_or_refused(workdir, capsys):
 
 def test_a_checkpoint_is_restored_straight_into_its_shardings(workdir):
     sharded = sharded_task("wavegru", devices=4, parameter_shards=2)
-    step, state = resuming.resume(epath.Path(workdir), sharded, keep=3)
+    step, state = resuming.resume(epath.Path(workdir), [20], sharded, keep=3)
     assert jax.tree.map(lambda leaf: leaf.sharding, state) == sharded.shardings
     assert not all(leaf.is_fully_replicated for leaf in jax.tree.leaves(state))
     expected = read_checkpoint(epath.Path(workdir), step)["model"]

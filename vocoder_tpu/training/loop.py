@@ -83,7 +83,7 @@ class Loop:
             stack.enter_context(self._saver)
             if step == 0:
                 self._report(0, state, {}, evaluating=True)
-            self._programs.at(step)
+            self._programs.of(plan.task.phase(step))
             # Until here a signal ends the job at once, as there is nothing to save.
             stopper = signals.enter_context(Stopper(self._sharded.mesh))
             if self._reporter:
@@ -96,7 +96,8 @@ class Loop:
             for batch in batches:
                 if profiler:
                     profiler.at(step, metrics)
-                state, metrics = self._programs.at(step)(state, batch, stopper.votes)
+                program = self._programs.of(plan.task.phase(step))
+                state, metrics = program(state, batch, stopper.votes)
                 step += 1
                 PROGRESS.begin(f"training, at step {step}")
                 last = stopper.should_stop(metrics) or step == plan.num_steps

@@ -19,17 +19,14 @@ class Programs:
         self._plan, self._sharded = plan, sharded
         self._programs: dict[Hashable, Future[jax.stages.Compiled]] = {}
 
-    def begin(self, step: int) -> None:
-        """Starts on the program that `step` needs, unless the run ends before it."""
-        phase = self._plan.task.phase(step)
-        if phase not in self._programs and step < self._plan.num_steps:
+    def begin(self, phase: Hashable) -> None:
+        if phase not in self._programs:
             thread = ThreadPoolExecutor(1, "compiler")
             self._programs[phase] = thread.submit(self._compile, phase)
             thread.shutdown(wait=False)
 
-    def at(self, step: int) -> jax.stages.Compiled:
-        self.begin(step)
-        phase = self._plan.task.phase(step)
+    def of(self, phase: Hashable) -> jax.stages.Compiled:
+        self.begin(phase)
         if not self._programs[phase].done():
             tell(f"Compiling the {phase} step.")
             PROGRESS.begin(f"compiling the {phase} step")

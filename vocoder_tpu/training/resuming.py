@@ -18,9 +18,10 @@ from vocoder_tpu.training.saving import checksums_on
 from vocoder_tpu.training.step import ShardedTask
 
 
-def resume(workdir: epath.Path, sharded: ShardedTask, keep: int) -> tuple[int, State | None]:
-    """The newest step that every host can read, with its state. A new run has none."""
-    steps = hosts.gather(checkpoints.finished_steps(workdir))[0]
+def resume(
+    workdir: epath.Path, steps: list[int], sharded: ShardedTask, keep: int
+) -> tuple[int, State | None]:
+    """The first of the saved `steps` that every host can read, with its state, if there are any."""
     step, state = 0, None
     # Beyond the latest few lies only the best, which may be days older.
     for step in steps[: max(keep, 2)]:

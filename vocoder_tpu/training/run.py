@@ -42,8 +42,10 @@ def train(plan: Plan, workdir: epath.Path, earlier: RunRecord | None, profile: b
     PROGRESS.begin("reading a checkpoint, or making the first weights")
     sharded = ShardedTask(plan.task, mesh, plan.seed)
     programs = Programs(plan, sharded)
-    programs.begin(max(finished_steps(workdir), default=0))
-    step, state = resume(workdir, sharded, plan.keep_checkpoints)
+    saved = hosts.gather(finished_steps(workdir))[0]
+    if (latest := max(saved, default=0)) < plan.num_steps:
+        programs.begin(plan.task.phase(latest))
+    step, state = resume(workdir, saved, sharded, plan.keep_checkpoints)
     if step >= plan.num_steps:
         tell(f"{workdir} is done, at step {step}. Raise --config.num_steps to train it further.")
         return Outcome(step)

@@ -1,5 +1,6 @@
 """The steps of a run that is never kept."""
 
+import dataclasses
 import functools
 from collections.abc import Hashable
 from typing import Any
@@ -8,7 +9,6 @@ import jax
 import numpy as np
 
 from vocoder_tpu.base.arrays import ceil_div
-from vocoder_tpu.base.errors import tell
 from vocoder_tpu.base.progress import PROGRESS
 from vocoder_tpu.datasets.batch import Batch
 from vocoder_tpu.datasets.corpus import Corpus
@@ -21,6 +21,7 @@ from vocoder_tpu.training.check import numbers, speed
 from vocoder_tpu.training.check.flops import useful_flops
 from vocoder_tpu.training.mesh import from_local_rows, local_rows, replicated
 from vocoder_tpu.training.plan import Plan
+from vocoder_tpu.training.programs import Programs
 from vocoder_tpu.training.step import ShardedTask
 from vocoder_tpu.training.stopping import queued_steps
 
@@ -35,7 +36,9 @@ class Trial:
         mesh = sharded.mesh
         self._votes = from_local_rows(mesh, np.zeros(len(mesh.local_devices), bool))
         self._gathered = jax.jit(lambda tree: tree, out_shardings=replicated(mesh))
-        self.program = functools.cache(self._compile)
+        self._programs = functools.cache(
+            lambda size: Programs(dataclasses.replace(plan, batch_size=size), sharded)
+        )
         self.stepped_state: State = {}
 
     def batch(self, step: int, size: int) -> Batch:
@@ -78,10 +81,9 @@ class Trial:
         inputs = self.sharded.input_shapes(self._plan.batch_size)
         return useful_flops(functools.partial(self.sharded.step, phase), *inputs)
 
-    def _compile(self, phase: Hashable, size: int) -> jax.stages.Compiled:
-        tell(f"Compiling the {phase} step.")
-        PROGRESS.begin(f"compiling the {phase} step")
-        return self.sharded.lower(phase, size).compile()
+    def program(self, phase: Hashable, size: int) -> jax.stages.Compiled:
+        """The very one that `train` would run at that batch size."""
+        return self._programs(size).of(phase)
 
     def _first_state(self, step: int) -> State:
         """With its count at `step`, so that every loss of the phase applies.
