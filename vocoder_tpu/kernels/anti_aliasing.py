@@ -14,6 +14,7 @@ from vocoder_tpu.kernels import native
 from vocoder_tpu.kernels.fused import Interval
 from vocoder_tpu.kernels.low_pass import LOW_PASS, PHASE_TAPS, RADIUS
 from vocoder_tpu.kernels.sine import sine_squared
+from vocoder_tpu.kernels.stored import stored
 from vocoder_tpu.kernels.target import current_target, is_forward_only
 
 # A filtered pair at `p` is the odd sample before `p + LAG`, and its even one.
@@ -66,8 +67,10 @@ def in_xla(
 
 
 def correlate(x: jax.Array, taps: np.ndarray) -> jax.Array:
-    length = x.shape[1] - len(taps) + 1
-    return functools.reduce(jnp.add, (x[:, i : i + length] * tap for i, tap in enumerate(taps)))
+    """Stored on both sides, or each tap would compute its input, or its gradient, again."""
+    x, length = stored(x), x.shape[1] - len(taps) + 1
+    products = (x[:, i : i + length] * tap for i, tap in enumerate(taps))
+    return stored(functools.reduce(jnp.add, products))
 
 
 def extend(
