@@ -25,7 +25,7 @@ def native(x: jax.Array, kernel: jax.Array, fused: FusedOps, plan: Plan) -> jax.
         np.float32(slope),
         x,
         jnp.pad(kernel, [(0, 0), (0, 0), filling]),
-        winograd_matrices(plan.tile, taps).on_kernel if plan.tile else np.eye(taps, dtype="f"),
+        winograd_matrices(plan.tile, taps).on_kernel if plan.tile else np.float32(0),
         np.zeros(plan.width, "f") if bias is None else jnp.pad(bias.astype(x.dtype), filling),
         x if skip is None else skip.astype(x.dtype),  # Not read if `skip_length` is 0.
     )[0]

@@ -25,10 +25,10 @@ class Plan(NamedTuple):
     taps: int
     dilation: int
     tile: int  # 0 for the direct form.
-    products: int  # For each tile. In the direct form, the taps.
+    products: int  # For each tile. 0 in the direct form.
     run: int  # The outputs of one tile on each phase of the dilation. 1 in the direct form.
     item_outputs: int  # Whole runs.
-    packers: int  # The first items each pack `PACKED_INPUTS` inputs of the kernel.
+    packers: int  # The first items each pack `PACKED_INPUTS` inputs of a tiled layer's kernel.
     items: int
     packed_step: int  # From one product to the next.
     positions: int  # The scratch space for an item's inputs or outputs, which comes first.
@@ -69,12 +69,14 @@ def gather(p: Plan, at: Buffers, example: int, first: int, count: int, to: Any) 
 
 
 @inner
-def mix_channels(p: Plan, x: Any, packed: Any, y: Any, rows: int, taps: int) -> None:
+def mix_channels(p: Plan, x: Any, weights: Any, y: Any, rows: int) -> None:
+    """With one product's packed weights or, in the direct form, with the kernel as it lies."""
     for first in range(0, p.width, BLOCK_COLUMNS):
         columns = min(p.width - first, BLOCK_COLUMNS)
+        start, step, taps = (first * p.inputs, columns, 1) if p.tile else (first, p.width, p.taps)
         multiply(
             (x, p.inputs, p.dilation * p.inputs),
-            (floats(packed, first * p.inputs), columns, p.packed_step),
+            (floats(weights, start), step, p.inputs * p.width),
             (floats(y, first), p.width),
             (rows, columns, p.inputs, taps),
         )
@@ -93,7 +95,7 @@ def convolve_tiles(p: Plan, packed: Any, x: Any, slots: Any, runs: int) -> None:
             butterflies.on_tile(p.tile, floats(source, j), step, floats(to, j), p.slot)
     for i in range(p.products):  # Each result takes the slot that the product before has left.
         slot, weights = floats(slots, i * p.slot), floats(packed, i * p.packed_step)
-        mix_channels(p, floats(slot, p.slot), weights, slot, runs * p.dilation, 1)
+        mix_channels(p, floats(slot, p.slot), weights, slot, runs * p.dilation)
     step = p.dilation * p.width
     for run in range(runs):
         source, to = floats(slots, run * step), floats(x, run * p.run * p.width)
@@ -129,5 +131,5 @@ def convolve_rows(p: Plan, at: Buffers, item: int, scratch: Any) -> None:
     if p.tile:
         convolve_tiles(p, at.packed, scratch, slots, runs)
     else:
-        mix_channels(p, scratch, at.packed, slots, count, p.taps)
+        mix_channels(p, scratch, at.kernel, slots, count)
     scatter(p, at, example, first, count, scratch if p.tile else slots)

@@ -10,6 +10,7 @@ from vocoder_tpu.kernels.winograd_matrices import LONGEST_TOOM_COOK, count_produ
 
 # Costs are in the time of a multiply-add, and fitted to timings of the models' layers.
 PACKING = 30  # Writing and fetching a packed weight.
+FETCHING = 15  # Only fetching one.
 BUTTERFLY = 5  # Taking one channel to or from one product.
 ITEM_FLOATS = 100_000  # An item's scratch space should fit a core's second-level cache.
 LEAST_ROWS = 24  # Each item reads the whole kernel, so it needs a few blocks of rows.
@@ -28,14 +29,14 @@ def tiles_for(taps: int) -> list[int]:
 
 def make_plan(sweep: Sweep, batch: int, inputs: int, features: int, tile: int) -> Plan:
     width, phases = round_up(features, LANES), sweep.dilation if tile else 1
-    products = count_products(tile) if tile else sweep.taps
+    products = count_products(tile)
     run = (tile - sweep.taps + 1) * phases if tile else 1
     runs, widest = ceil_div(sweep.outputs, run), max(inputs, width)
     # A row of the direct form is in cache as input and as output, each also in scratch space.
     most_rows = max(ITEM_FLOATS // ((products + tile if tile else 4) * widest), LEAST_ROWS)
     parts = round_up(ceil_div(runs * phases, most_rows), 2)  # Even, for two cores to share.
     item_runs = round_up(ceil_div(runs, parts) * phases, BLOCK_ROWS) // phases
-    packers = ceil_div(inputs, PACKED_INPUTS)
+    packers = ceil_div(inputs, PACKED_INPUTS) if tile else 0
     span = max(tile, sweep.taps) * sweep.dilation
     positions = round_up((item_runs * run + span) * widest + LANES, LANES)
     slot = round_up(item_runs * phases * widest, 2 * LANES) + STAGGER
@@ -58,14 +59,14 @@ def make_plan(sweep: Sweep, batch: int, inputs: int, features: int, tile: int) -
         packed_step=inputs * width + STAGGER,
         positions=positions,
         slot=slot,
-        scratch=positions + slot * (products + 1 if tile else 1),
+        scratch=positions + slot * (products + 1),
     )
 
 
 def cost(p: Plan, batch: int) -> float:
-    weights = p.products * p.inputs * p.width
+    weights = (p.products or p.taps) * p.inputs * p.width
     if not p.tile:
-        return weights * (batch * p.outputs + PACKING)
+        return weights * (batch * p.outputs + FETCHING)
     whole, rest = divmod(p.outputs, p.item_outputs)
     rows = [round_up(ceil_div(n, p.run) * p.dilation, BLOCK_ROWS) for n in (p.item_outputs, rest)]
     each_row = weights + BUTTERFLY * p.products * (p.inputs + p.width)
