@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -105,20 +105,25 @@ def process(folder: Path, peer_python: str) -> dict[str, Any]:
 
 
 def stream(folder: Path, _: str) -> dict[str, Any]:
-    """For each model: the steady rate in chunks of 8 frames, and its share of a whole clip's."""
-    results = {}
-    for name in ("v1", "v2", "hift", "vocos", "bigvgan:base_24k", "source_filter", "wavegru"):
-        vocoder = Vocoder(make_task(name, jnp.float32).model, folded_params(name))
-        mel = noise(576, vocoder.mel_spec.bands) - 5
-        whole = median_seconds(functools.partial(vocoder, mel, mel_format="own"), repeats=2)
-        chunks = itertools.cycle(np.split(mel, len(mel) // 8))
-        pieces = vocoder.stream(chunks, mel_format="own")
-        chunk = median_seconds(functools.partial(next, pieces), warm_ups=3)
-        results[name] = {
-            "times real time": 8 * vocoder.hop_length / vocoder.sample_rate / chunk,
-            "share": whole / len(mel) * 8 / chunk,
-        }
-    return results
+    """For each model, in chunks of 8 frames: the wait for the first audio, and the steady rate."""
+    names = ("v1", "v2", "hift", "vocos", "bigvgan:base_24k", "source_filter", "wavegru")
+    return {name: time_stream(name) for name in names}
+
+
+def time_stream(name: str) -> dict[str, float]:
+    vocoder = Vocoder(make_task(name, jnp.float32).model, folded_params(name))
+    mel = noise(576, vocoder.mel_spec.bands) - 5
+
+    def begin() -> Iterator[np.ndarray]:
+        return vocoder.stream(itertools.cycle(np.split(mel, len(mel) // 8)), mel_format="own")
+
+    whole = median_seconds(functools.partial(vocoder, mel, mel_format="own"), repeats=2)
+    chunk = median_seconds(functools.partial(next, begin()), warm_ups=3)
+    return {
+        "first audio, ms": 1000 * median_seconds(lambda: next(begin())),
+        "times real time": 8 * vocoder.hop_length / vocoder.sample_rate / chunk,
+        "share": whole / len(mel) * 8 / chunk,
+    }
 
 
 def start(folder: Path, _: str) -> dict[str, Any]:

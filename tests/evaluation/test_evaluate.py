@@ -27,17 +27,17 @@ class FakeVocoder:
     sample_rate, hop_length = RATE, 256
 
     def __init__(self, damage=lambda audio: audio / 2, centered=False):
-        self.damage, self.mel_spec, self.warm = damage, MelSpec(centered=centered), False
+        self.damage, self.mel_spec, self.warm = damage, MelSpec(centered=centered), None
 
-    def warm_up(self):
-        self.warm = True
+    def warm_up(self, mel):
+        self.warm = mel
 
     def mel(self, audio, sample_rate):
         self.audio = np.pad(audio, (0, self.hop_length))
         return log_mel(audio, self.mel_spec)
 
     def __call__(self, mel, seed=0, mel_format=None):
-        assert self.warm and len(mel)
+        assert self.warm is mel and len(mel)
         return self.damage(self.audio[: len(mel) * self.hop_length])
 
 

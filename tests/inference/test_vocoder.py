@@ -162,6 +162,26 @@ def test_new_lengths_cost_no_compilation(name, caplog):
         assert caplog.records
 
 
+@pytest.mark.parametrize("name", ["hifigan", "hift", "wavegru"])
+def test_warming_up_for_a_mel_renders_each_window_that_it_needs_once(name, monkeypatch):
+    vocoder, windows = small(name), []
+    render = vocoder._renderer.render
+
+    def watched(carry, window):
+        windows.append((type(window), window.mel.shape))
+        return render(carry, window)
+
+    monkeypatch.setattr(vocoder._renderer, "render", watched)
+    mels = [random_mel(frames) for frames in (7, 600, 601)]
+    for mel in mels:
+        vocoder.warm_up(mel)
+    rehearsed = windows.copy()
+    windows.clear()
+    for mel in mels:
+        vocoder(mel)
+    assert set(rehearsed) == set(windows) and len(rehearsed) == len(set(windows))
+
+
 def test_mel_takes_integers_stereo_and_other_rates():
     def tones(rate):
         return (

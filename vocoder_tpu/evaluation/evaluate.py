@@ -58,8 +58,6 @@ def evaluate(
     except OSError as error:
         raise Refusal(f"Cannot make the folder {output} ({error}). Set another output.") from error
     with_pesq, vocoders = _has_pesq(), [each.vocoder for each in candidates]
-    for vocoder in vocoders:
-        vocoder.warm_up()
     table: list[list[dict[str, Any]]] = []  # For each clip, a row for each model.
     worst: list[tuple[float, int, Excerpt]] = []
     for index, clip in enumerate(tqdm(clips, "Evaluating", unit="clip", disable=None)):
@@ -141,6 +139,7 @@ def _resynthesize(candidate: Candidate, clip: Clip) -> tuple[np.ndarray, float]:
     """The vocoder's version of the clip, and the seconds of it that were made per second."""
     vocoder = candidate.vocoder
     mel = vocoder.mel(clip.audio, vocoder.sample_rate) if clip.mel is None else clip.mel
+    vocoder.warm_up(mel)
     start = time.perf_counter()
     generated = vocoder(mel, seed=0, mel_format="own")
     elapsed = time.perf_counter() - start

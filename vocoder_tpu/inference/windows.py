@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -59,11 +59,18 @@ class Cursor:
 
     def advance(self, clips: Sequence[Frames], stop: int) -> Iterator[np.ndarray]:
         """Yields (clips, samples) pieces of audio, up to frame `stop`."""
-        longest, abreast = self._renderer.window_sizes[-1], self._renderer.max_windows
-        while (left := stop - self.position) > 0:
-            share = min(max(ceil_div(left, abreast), LEAST_SHARE), longest)
-            counts = [min(share, left - done) for done in range(0, left, share)[:abreast]]
+        for counts in self._rounds(stop):
             yield from self.render(clips, counts)
+
+    def rehearse(self, clip: Frames, known: set[Hashable]) -> None:
+        """Renders one of each kind of window that `clip` needs, if it is not yet `known`."""
+        for counts in self._rounds(clip.stop):
+            for count in counts:
+                window = self._cut([clip], self.position, count)
+                if (kind := (type(window), window.mel.shape)) not in known:
+                    self._renderer.render(self._carry, window)
+                    known.add(kind)
+                self.position += count
 
     def render(self, clips: Sequence[Frames], counts: Sequence[int]) -> list[np.ndarray]:
         """A piece for each count of frames, all made at once from the same carry."""
@@ -77,6 +84,13 @@ class Cursor:
         self.position, self._carry = end, results[-1][0]
         hop = self._model.mel_spec.hop_length
         return [audio[:, : count * hop] for (_, audio), count in zip(results, counts)]
+
+    def _rounds(self, stop: int) -> Iterator[list[int]]:
+        """From wherever the cursor has got to: the frames of each window to be made at once."""
+        longest, abreast = self._renderer.window_sizes[-1], self._renderer.max_windows
+        while (left := stop - self.position) > 0:
+            share = min(max(ceil_div(left, abreast), LEAST_SHARE), longest)
+            yield [min(share, left - done) for done in range(0, left, share)[:abreast]]
 
     def _cut(self, clips: Sequence[Frames], position: int, count: int) -> Window:
         size = next(size for size in self._renderer.window_sizes if size >= count)
