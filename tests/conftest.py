@@ -1,5 +1,6 @@
 import importlib.metadata
 import os
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,14 @@ def private_folders(tmp_path_factory):
     importlib.import_module("vocoder_tpu.cli.compile_cache").keep_compiled_programs(
         os.environ["JAX_COMPILATION_CACHE_DIR"]
     )
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Holds a workdir and a model folder for each vocoder of release 0.1.0, as it wrote them."""
+    with tarfile.open(Path(__file__).parent / "formats/version_1.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
 
 
 def folder_from_environment(variable):

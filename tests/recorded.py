@@ -54,6 +54,10 @@ def assert_close(actual, expected, share_of_peak=1e-4):
     )
 
 
+def decibels(expected, actual):
+    return 10 * np.log10(np.sum(expected**2) / (np.sum((expected - actual) ** 2) + 1e-20))
+
+
 def pax_conv(source, name):
     layer = {"kernel": source[f"{name}.conv.weight"], "bias": source[f"{name}.conv.bias"]}
     return layer | ({"gain": source[f"{name}.g"]} if f"{name}.g" in source else {})

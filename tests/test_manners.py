@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import tarfile
 import threading
 from pathlib import Path
 
@@ -48,17 +47,15 @@ print(json.dumps({name: after[name] for name in after if name not in before}))
 
 
 @pytest.mark.slow
-def test_only_usage_reporting_is_turned_off(tmp_path):
-    with tarfile.open(Path(__file__).parent / "formats/version_1.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+def test_only_usage_reporting_is_turned_off(stored, tmp_path):
     with FakeGcs() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        for path in filter(Path.is_file, (tmp_path / "hifigan").rglob("*")):
-            server.put(str(path.relative_to(tmp_path / "hifigan")), path.read_bytes())
+        for path in filter(Path.is_file, (stored / "hifigan").rglob("*")):
+            server.put(str(path.relative_to(stored / "hifigan")), path.read_bytes())
         kept = {name: os.environ[name] for name in ("PATH", "JAX_PLATFORMS", "XLA_FLAGS")}
         environment = kept | server.environment(tmp_path)
         del environment["GCSFS_NO_TELEMETRY"]
-        models = ["gs://bucket/model", "gs://bucket/workdir", tmp_path / "hifigan/workdir"]
+        models = ["gs://bucket/model", "gs://bucket/workdir", stored / "hifigan/workdir"]
         application = subprocess.run(
             [sys.executable, "-c", APPLICATION, *models],
             cwd=Path(__file__).parents[1],
@@ -71,11 +68,3 @@ def test_only_usage_reporting_is_turned_off(tmp_path):
     changed, added = map(json.loads, application.stdout.splitlines())
     assert changed == {}
     assert added == {"GCSFS_NO_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
-
-
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "vocoder_tpu", "train", "--help"]
-    shown = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
-    imported = {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()}
-    assert "--workdir" in shown.stdout and "argparse" in imported
-    assert not imported & {"jax", "numpy", "fsspec", "absl"}

@@ -154,4 +154,4 @@ def test_help_imports_nothing_heavy(name):
     arguments = [sys.executable, "-X", "importtime", "-m", "vocoder_tpu", name, "--help"]
     result = subprocess.run(arguments, capture_output=True, text=True, check=True)
     assert result.stdout.startswith(f"usage: vocoder-tpu {name}")
-    assert not any(heavy in result.stderr for heavy in ("jax", "numpy", "absl"))
+    assert not any(heavy in result.stderr for heavy in ("jax", "numpy", "fsspec", "absl"))

@@ -1,6 +1,5 @@
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -36,10 +35,8 @@ def test_an_export_may_lie_in_a_workdir_and_be_repeated(here):
     assert read_model_folder(here / "run/exported")[0] == HIFIGAN
 
 
-def test_exports_name_their_model_and_step_but_no_path(here):
-    with tarfile.open(Path(__file__).parents[1] / "formats/version_1.tar.gz") as archive:
-        archive.extractall("old", filter="data")
-    checkpoint = max((here / "old/hifigan/workdir/checkpoints").glob("[0-9]*"))
+def test_exports_name_their_model_and_step_but_no_path(stored, here):
+    checkpoint = max((stored / "hifigan/workdir/checkpoints").glob("[0-9]*"))
     export(checkpoint, "safetensors", "voice")
     origin = {"model": "workdir", "step": int(checkpoint.name)}
     assert json.loads(Path("voice/vocoder.json").read_text())["origin"] == origin

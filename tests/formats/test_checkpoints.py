@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import tarfile
-from pathlib import Path
 
 import pytest
 from etils import epath
@@ -16,11 +14,9 @@ from vocoder_tpu.formats import checkpoints
 
 
 @pytest.fixture
-def steps(tmp_path, monkeypatch):
+def steps(stored, monkeypatch):
     """The checkpoints folder of a workdir with steps 20 and 30."""
-    with tarfile.open(Path(__file__).with_name("version_1.tar.gz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    folder = tmp_path / "hifigan/workdir/checkpoints"
+    folder = stored / "hifigan/workdir/checkpoints"
     shutil.copytree(folder / "20", folder / "30")
     monkeypatch.setattr(checkpoints, "DELETING_SECONDS", 0)
     return folder

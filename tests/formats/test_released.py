@@ -7,7 +7,6 @@ and for five more steps of each workdir in `version_1.tar.gz`.
 
 import hashlib
 import json
-import tarfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,13 +25,6 @@ from vocoder_tpu.datasets.prepare import DataRequest
 
 NAMES = ["hifigan", "hift", "wavegru"]
 RECORDED = json.loads(Path(__file__).with_name("version_1_losses.json").read_text())
-
-
-@pytest.fixture
-def stored(tmp_path):
-    with tarfile.open(Path(__file__).with_name("version_1.tar.gz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
 
 
 @pytest.fixture

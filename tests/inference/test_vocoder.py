@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import vocoder_tpu
+from tests.recorded import decibels
 from tests.small_models import MEL, MODELS, random_mel, random_params
 from vocoder_tpu.audio.mel import MelSpec
 from vocoder_tpu.base.errors import Refusal
@@ -38,10 +39,6 @@ def in_one_pass(model, mel, seed=0):
     padded = np.pad(mel, context, constant_values=MelSpec().silence)[None]
     keys = jax.random.key(seed)[None]
     return jax.jit(model.apply)({"params": random_params(model)}, padded, keys).audio[0]
-
-
-def decibels(expected, actual):
-    return 10 * np.log10(np.sum(expected**2) / (np.sum((expected - actual) ** 2) + 1e-20))
 
 
 @pytest.mark.parametrize("name", GANS)

@@ -29,7 +29,10 @@ def draw(length, channels, batch=2):
 
 @pytest.mark.parametrize(
     ("target", "length", "channels", "padded"),
-    [("cpu", 1, 16, True), ("cpu", 194, 35, True), ("tpu", 2, 3, True), ("tpu", 40, 3, False)],
+    [
+        *[("cpu", 1, 16, True), ("cpu", 194, 35, True), ("cpu", 40, 3, False)],
+        *[("tpu", 2, 3, True), ("tpu", 40, 3, False)],
+    ],
 )
 def test_values_and_gradients(target, length, channels, padded):
     def expected(*arrays):

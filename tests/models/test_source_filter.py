@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tests.recorded import decibels
 from tests.small_models import SOURCE_FILTER, random_mel, random_params
 from tests.speech import RATE, sample
 from vocoder_tpu.audio.mel import MelSpec, log_mel
@@ -48,10 +49,6 @@ def small():
 
 def speech(spec):
     return sample()[RATE // 2 :][: FRAMES * spec.hop_length]
-
-
-def decibels(expected, actual):
-    return 10 * np.log10(np.sum(expected**2) / (np.sum((expected - actual) ** 2) + 1e-20))
 
 
 def test_the_pulse_train_is_the_sum_of_every_harmonic_of_a_gliding_pitch():

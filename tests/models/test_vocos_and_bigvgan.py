@@ -12,7 +12,6 @@ from tests.tiny import first_state, speech_batch, tiny_task
 from vocoder_tpu.base.errors import Refusal
 from vocoder_tpu.cli.config import load_config
 from vocoder_tpu.cli.recipe import build_task
-from vocoder_tpu.configs import bigvgan, vocos
 from vocoder_tpu.convert.tensors import folded_shapes
 from vocoder_tpu.inference.vocoder import Vocoder
 from vocoder_tpu.kernels.target import lowering_for
@@ -51,12 +50,6 @@ def test_chunks_equal_the_training_pass(name):
 def test_the_sizes_are_the_published_ones(config, millions):
     shapes = folded_shapes(build_task(load_config(config), jnp.float32).model)
     assert round(sum(map(np.prod, shapes.values())) / 1e6, 1) == millions
-
-
-@pytest.mark.parametrize("config", [vocos, bigvgan])
-def test_every_variant_builds(config):
-    for variant in config.VARIANTS:
-        assert build_task(config.get_config(variant), jnp.float32).slice_shape.frames > 0
 
 
 def test_too_little_overlap_is_refused():

@@ -1,9 +1,7 @@
 """`check` passes a sound job, and fails one whose devices or storage are made to err."""
 
 import shutil
-import tarfile
 import types
-from pathlib import Path
 
 import jax
 import pytest
@@ -45,13 +43,11 @@ def on_the_devices(monkeypatch, fault):
 
 
 @pytest.mark.slow
-def test_a_sound_job_passes_in_bfloat16_and_its_workdir_is_untouched(check, tmp_path):
+def test_a_sound_job_passes_in_bfloat16_and_its_workdir_is_untouched(check, stored, tmp_path):
     def contents():
         return {path: path.is_file() and path.read_bytes() for path in workdir.rglob("*")}
 
-    with tarfile.open(Path(__file__).parents[1] / "formats/version_1.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    workdir = shutil.copytree(tmp_path / "wavegru/workdir", tmp_path / "run")
+    workdir = shutil.copytree(stored / "wavegru/workdir", tmp_path / "run")
     before = contents()
     code, _, shown = check("--config.dtype=bfloat16")
     assert code == 0 and contents() == before
