@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from vocoder_tpu.audio.mel import MelSpec, band_corners, mel_filters
+from vocoder_tpu.base import blas
 from vocoder_tpu.base.errors import require
 
 # librosa's and torchaudio's STFT.
@@ -107,11 +108,15 @@ def regroup(level: np.ndarray, source: MelSpec, target: MelSpec) -> np.ndarray:
     peaks = band_corners(source)[1:-1]
     bin_hz = np.fft.rfftfreq(source.fft_size, 1 / source.sample_rate)
     to_bins = np.stack([np.interp(bin_hz, peaks, row) for row in np.eye(source.bands)], dtype="f")
+
+    def bands_of(guess: np.ndarray, filters: np.ndarray) -> np.ndarray:
+        return np.log(blas.matmul(np.exp(blas.matmul(guess, to_bins)), filters).clip(1e-20))
+
     pieces = []
     for piece in np.array_split(level, len(level) // 1024 + 1):
         # Interpolating alone would blur the harmonics, so it is corrected to give the bands back.
         guess = piece
         for _ in range(4):
-            guess = guess + piece - np.log((np.exp(guess @ to_bins) @ theirs).clip(1e-20))
-        pieces.append(np.log((np.exp(guess @ to_bins) @ ours).clip(1e-20)))
+            guess = guess + piece - bands_of(guess, theirs)
+        pieces.append(bands_of(guess, ours))
     return np.concatenate(pieces)

@@ -13,6 +13,7 @@ from vocoder_tpu.audio.mel import MelSpec, log_mel, mel_filters
 from vocoder_tpu.audio.mel_formats import STANDARDIZED, log_band_gains
 from vocoder_tpu.audio.samples import MAX_PEAK
 from vocoder_tpu.audio.stft import hann
+from vocoder_tpu.base import blas
 
 LINEAR, UNKNOWN = "linear", "unknown"
 PERHAPS_LOG10 = "perhaps log10"  # Too close to some true mels to be refused.
@@ -148,7 +149,7 @@ def loudness(logs: np.ndarray, spec: MelSpec) -> float:
     """The RMS that the loudest twentieth of the frames imply. A full-scale square wave has 1."""
     filters = mel_filters(spec)
     widths = filters.sum(axis=0) / filters.max(axis=0).clip(1e-12)  # In bins.
-    energy = np.exp(2 * (logs - log_band_gains(spec.plain())).clip(max=30)) @ widths
+    energy = blas.matmul(np.exp(2 * (logs - log_band_gains(spec.plain())).clip(max=30)), widths)
     full_scale = spec.fft_size * np.sum(hann(spec.window_length) ** 2) / 2
     return math.sqrt(np.quantile(energy, 0.95) / full_scale)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import soxr
 
+from vocoder_tpu.base import blas
 from vocoder_tpu.base.errors import Refusal
 
 MAX_PEAK = 64.0  # Float audio may overshoot 1. Far beyond that, it is unscaled integers.
@@ -23,7 +24,7 @@ def to_mono(audio: np.ndarray) -> np.ndarray:
         raise UnusableAudio(f"its samples reach {peak:g}, where full scale is 1")
     if audio.ndim == 1 or audio.shape[1] == 1:
         return audio.ravel()
-    products = audio.T @ audio
+    products = blas.matmul(audio.T, audio)
     if products.sum() < CANCELLING * products.trace():
         signs = np.where(products[products.diagonal().argmax()] < 0, -1, 1).astype(audio.dtype)
         audio = audio * (signs * signs[0])

@@ -8,6 +8,7 @@ import functools
 
 import numpy as np
 
+from vocoder_tpu.base import blas
 from vocoder_tpu.base.arrays import Array, ceil_div
 
 POWER_FLOOR = 1e-9  # Keeps the gradient of a magnitude finite in silence.
@@ -16,7 +17,7 @@ POWER_FLOOR = 1e-9  # Keeps the gradient of a magnitude finite in silence.
 def exact_matmul(x: Array, matrix: np.ndarray) -> Array:
     """A float32 product. By default, a TPU would round both sides to bfloat16."""
     if isinstance(x, np.ndarray):
-        return x @ matrix
+        return blas.matmul(x, matrix)
     return x.__array_namespace__().matmul(x, matrix, precision="highest")
 
 

@@ -17,6 +17,7 @@ def configure_process(flags: argparse.Namespace) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # It logs errors about strings.
     os.environ.setdefault("VOCODER_TPU_QUIET_TENSORFLOW", "1")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # As base/blas.py does, for libraries too.
     notices = logging.getLogger("vocoder_tpu")
     notices.handlers, notices.propagate = [Teller()], False
     notices.setLevel(logging.INFO)

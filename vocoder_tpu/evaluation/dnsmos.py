@@ -12,6 +12,7 @@ import numpy as np
 from vocoder_tpu.audio.mel import MelSpec, mel_filters
 from vocoder_tpu.audio.samples import resample
 from vocoder_tpu.audio.stft import hann, split_frames
+from vocoder_tpu.base import blas
 
 RATE = 16_000
 FEATURES = MelSpec(RATE, fft_size=321, window_length=321, hop_length=160, bands=120)
@@ -34,7 +35,7 @@ def _features(segment: np.ndarray) -> np.ndarray:
     """Mel power in decibels below the segment's loudest band, scaled to lie from -1 to 1."""
     size = FEATURES.fft_size
     frames = split_frames(np.pad(segment, size // 2), size, FEATURES.hop_length, size)
-    power = np.abs(np.fft.rfft(frames * hann(size))) ** 2 @ mel_filters(FEATURES)
+    power = blas.matmul(np.abs(np.fft.rfft(frames * hann(size))) ** 2, mel_filters(FEATURES))
     decibels = 10 * np.log10(np.maximum(power, 1e-10))
     return 1 + 2 * np.maximum((decibels - decibels.max()) / RANGE_DB, -1)
 
