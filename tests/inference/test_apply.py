@@ -53,6 +53,14 @@ def test_apply_gives_the_same_audio_and_true_gradients(name):
     np.testing.assert_allclose((up - down) / 2, np.sum(step * of_mels), rtol=0.05)
 
 
+def test_apply_at_a_real_width_can_be_mapped_and_differentiated_forwards():
+    model = MODELS["bigvgan"].clone(width=128)
+    params = random_params(model)
+    apply, mels = functools.partial(Vocoder(model, params).apply, params), random_mel(200)[None]
+    program = jax.jit(jax.vmap(lambda x: jax.jvp(apply, (x,), (x,)))).lower(mels[None])
+    assert "custom_call" not in program.as_text()
+
+
 def test_apply_predicts_its_own_pitch_and_keeps_a_batch_sharded():
     vocoder, mesh = small("hift"), jax.sharding.Mesh(jax.devices()[:2], "batch")
     by_clip = jax.NamedSharding(mesh, jax.P("batch"))

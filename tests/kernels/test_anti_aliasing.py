@@ -8,7 +8,7 @@ import pytest
 from tests.tiny import relative_error
 from vocoder_tpu.kernels.anti_aliasing import anti_aliased_snake
 from vocoder_tpu.kernels.low_pass import LOW_PASS, RADIUS
-from vocoder_tpu.kernels.target import forward_only, lowering_for
+from vocoder_tpu.kernels.target import forward_only, lowering_for, pure_jax
 
 TARGETS = ("cpu", "tpu")
 
@@ -30,8 +30,8 @@ def draw(length, channels, batch=2):
 @pytest.mark.parametrize(
     ("target", "length", "channels", "padded"),
     [
-        *[("cpu", 1, 16, True), ("cpu", 194, 35, True), ("cpu", 40, 3, False)],
-        *[("tpu", 2, 3, True), ("tpu", 40, 3, False)],
+        *[("cpu", 1, 16, True), ("cpu", 194, 35, True), ("cpu", 110, 3, False)],
+        *[("tpu", 2, 3, True), ("tpu", 40, 3, False), ("apply", 40, 3, False)],
     ],
 )
 def test_values_and_gradients(target, length, channels, padded):
@@ -46,7 +46,7 @@ def test_values_and_gradients(target, length, channels, padded):
 
         return jax.jit(run)(*draw(length, channels))
 
-    with lowering_for(target):
+    with pure_jax() if target == "apply" else lowering_for(target):
         actual = with_gradients(lambda *arrays: anti_aliased_snake(*arrays, padded))
     for ours, theirs in zip(actual, with_gradients(expected), strict=True):
         assert ours.shape == theirs.shape and relative_error(ours, theirs) < 1e-5

@@ -9,9 +9,10 @@ from vocoder_tpu.kernels.convolve import convolve
 from vocoder_tpu.kernels.cpu_costs import TILES
 from vocoder_tpu.kernels.folded import folded
 from vocoder_tpu.kernels.im2col import im2col
+from vocoder_tpu.kernels.native import gradient
 from vocoder_tpu.kernels.plain import plain
 from vocoder_tpu.kernels.sweep import Sweep
-from vocoder_tpu.kernels.target import lowering_for
+from vocoder_tpu.kernels.target import lowering_for, pure_jax
 from vocoder_tpu.kernels.winograd import winograd
 
 
@@ -76,6 +77,17 @@ def test_im2col(seed):
     )
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_numba_with_its_own_gradient(seed):
+    sweep = draw_sweep(np.random.default_rng(seed))._replace(stride=1)
+    assert_same(
+        lambda x, k: gradient.unstrided(x, k, (sweep.padding,), sweep.dilation, reference(sweep)),
+        reference(sweep),
+        (2, sweep.length, 19),
+        (sweep.taps, 19, 33),
+    )
+
+
 @pytest.mark.parametrize("target", ["cpu", "tpu"])
 @pytest.mark.parametrize(
     ("x_shape", "kernel_shape", "strides", "dilation", "groups"),
@@ -127,5 +139,6 @@ def test_a_narrow_layer_fills_the_lanes_of_a_tpu():
 
 def test_bfloat16_never_takes_the_winograd_form():
     x, kernel = jnp.zeros((4, 2048, 128)), jnp.zeros((11, 128, 128))
-    assert "dot_general" in str(traced("cpu", x, kernel))
+    with pure_jax():
+        assert "dot_general" in str(traced("cpu", x, kernel))
     assert "dot_general" not in str(traced("cpu", x.astype("bfloat16"), kernel.astype("bfloat16")))

@@ -1,5 +1,6 @@
 """The Numba convolution against XLA's own."""
 
+import contextlib
 import re
 import shutil
 import subprocess
@@ -16,10 +17,10 @@ from vocoder_tpu.kernels.fused import FusedOps
 from vocoder_tpu.kernels.native import KNOWN_JAXLIBS, handler
 from vocoder_tpu.kernels.native import plan as planning
 from vocoder_tpu.kernels.native.butterflies import TILES, TOOM_COOK_TAPS
-from vocoder_tpu.kernels.native.forward import native
+from vocoder_tpu.kernels.native.forward import by_plan
 from vocoder_tpu.kernels.plain import plain
 from vocoder_tpu.kernels.sweep import Sweep
-from vocoder_tpu.kernels.target import forward_only, lowering_for
+from vocoder_tpu.kernels.target import forward_only, lowering_for, pure_jax
 
 
 @pytest.mark.parametrize(("seed", "tile"), list(enumerate([0, *TILES] * 8)))
@@ -46,7 +47,7 @@ def test_equals_the_plain_form(seed, tile):
     }
     fused = FusedOps(**{name: x for name, x in choices.items() if rng.random() < 0.6})
     plan = planning.make_plan(sweep, batch, inputs, features, tile)
-    actual = np.asarray(jax.jit(lambda x: native(x, kernel, fused, plan))(x))
+    actual = np.asarray(jax.jit(lambda x: by_plan(x, kernel, fused, plan))(x))
     expected = jax.jit(
         lambda x: fused.after(plain(fused.before(x), kernel, (1,), (padding,), (dilation,)))
     )(x)
@@ -62,12 +63,16 @@ def layer(x):
     return convolve(x, x[0, :448].reshape(7, 64, 64), strides=(1,), padding=((3, 3),))
 
 
-def test_is_used_only_for_forward_passes_on_a_cpu():
-    assert "custom_call" not in layer.lower(X).as_text()
-    with forward_only():
-        assert "custom_call" in layer.lower(X).as_text()
-        with lowering_for("portable"):
-            assert "custom_call" not in layer.lower(X).as_text()
+def test_is_used_only_on_a_cpu_and_never_where_jax_must_be_pure():
+    for context, expected in [
+        (forward_only, True),
+        (contextlib.nullcontext, True),
+        (pure_jax, False),
+        (lambda: lowering_for("portable"), False),
+        (lambda: lowering_for("tpu"), False),
+    ]:
+        with context():
+            assert ("custom_call" in layer.lower(X).as_text()) == expected
 
 
 def test_an_unknown_jaxlib_gets_xlas_convolution(monkeypatch):
@@ -121,7 +126,7 @@ def test_a_failed_allocation_is_an_error():
     # Four times this, as a size_t, is more than any machine has.
     greedy = planning.best_plan(sweep, 1, 64, 64)._replace(scratch=-(2**30))
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"RESOURCE_EXHAUSTED.*memory"):
-        np.asarray(jax.jit(lambda x: native(x, kernel, FusedOps(), greedy))(X))
+        np.asarray(jax.jit(lambda x: by_plan(x, kernel, FusedOps(), greedy))(X))
 
 
 def test_calls_from_many_threads_give_the_same_bits():

@@ -12,7 +12,7 @@ from etils import epath
 from vocoder_tpu.base.arrays import Params
 from vocoder_tpu.base.parallel import MAX_THREADS, usable_cores
 from vocoder_tpu.inference.saved_traces import SavedTraces, trace_folder
-from vocoder_tpu.kernels.target import forward_only
+from vocoder_tpu.kernels.target import forward_only, pure_jax
 from vocoder_tpu.layers.streaming import KEPT
 from vocoder_tpu.models.base import VocoderModel
 from vocoder_tpu.models.window import Renderer, Window
@@ -37,8 +37,7 @@ def render_window(
 
 @functools.partial(jax.jit, static_argnums=0)
 def render_clips(model: VocoderModel, params: Params, mel: Any, seed: Any, f0: Any) -> Any:
-    """With no promise to the kernels, so it can be differentiated and sharded."""
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), pure_jax():
         return model.apply({"params": params}, mel, seed, f0, method="render_clips")
 
 

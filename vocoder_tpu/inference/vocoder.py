@@ -1,7 +1,7 @@
 """The Python interface to a trained model."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -43,7 +43,7 @@ class Vocoder:
         self.hop_length = model.mel_spec.hop_length
         self.lookahead_frames = model.lookahead_frames
         self._renderer = choose_renderer(model, params)
-        self._rehearsed: set[Hashable] = set()
+        self._rehearsed: set[Any] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the model and its weights. Compiled programs belong to one process."""
@@ -185,8 +185,8 @@ class Vocoder:
     def warm_up(self, mel: ArrayLike | None = None) -> None:
         """Compiles every window size now, or those that `mel` needs, so that no call waits."""
         if mel is not None:
-            frames = MelArguments(self.mel_spec, "own", None).whole(mel)
-            return self._cursor(1, 0, None).rehearse(Frames(frames), self._rehearsed)
+            clip = Frames(MelArguments(self.mel_spec, "own", None).whole(mel))
+            return self._cursor(1, 0, None).rehearse(clip, self._rehearsed)
         for size in self._renderer.window_sizes:
             for frames in (size, size + 1):  # A whole clip may have a program of its own.
                 silence = np.full((frames, self.mel_spec.bands), self.mel_spec.silence, np.float32)

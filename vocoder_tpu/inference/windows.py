@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,7 @@ class Cursor:
         for counts in self._rounds(stop):
             yield from self.render(clips, counts)
 
-    def rehearse(self, clip: Frames, known: set[Hashable]) -> None:
+    def rehearse(self, clip: Frames, known: set[Any]) -> None:
         """Renders one of each kind of window that `clip` needs, if it is not yet `known`."""
         for counts in self._rounds(clip.stop):
             for count in counts:

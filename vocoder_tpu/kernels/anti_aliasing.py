@@ -15,7 +15,7 @@ from vocoder_tpu.kernels.fused import Interval
 from vocoder_tpu.kernels.low_pass import LOW_PASS, PHASE_TAPS, RADIUS
 from vocoder_tpu.kernels.sine import sine_squared
 from vocoder_tpu.kernels.stored import stored
-from vocoder_tpu.kernels.target import current_target, is_forward_only
+from vocoder_tpu.kernels.target import current_target
 
 # A filtered pair at `p` is the odd sample before `p + LAG`, and its even one.
 LAG = PHASE_TAPS // 2
@@ -29,9 +29,7 @@ def anti_aliased_snake(
     Beyond a clip, each filter sees its last sample repeated. If `padded`, `x` is the clip.
     Otherwise the clip is `inside`, and the result is `RADIUS` shorter at each end.
     """
-    # Training slices and synthesis. Other windows are `Vocoder.apply`'s, which must be pure JAX.
-    may_be_native = (padded or is_forward_only()) and current_target() == "cpu"
-    if may_be_native and x.dtype == jnp.float32 and native.is_usable():
+    if native.takes(x):
         from vocoder_tpu.kernels.native import snake_call  # Late, as Numba loads slowly.
 
         return snake_call.native_snake(x, alpha, gain, padded, inside)

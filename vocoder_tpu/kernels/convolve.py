@@ -1,5 +1,6 @@
 """Convolution as a pure function, in whichever form the target runs fastest."""
 
+import functools
 import math
 
 import jax
@@ -18,6 +19,7 @@ TPU_LANES = 128
 CPU_LANES = 32  # XLA's convolution nears its peak from this many output channels.
 SMALL = 2_000_000  # Multiplications. Below this, a form takes longer to compile than it saves.
 WORTH_NUMBA = 200_000
+NUMBA_TRAINS = range(16, 257)  # Channels. Fewer leave its vectors empty, and XLA does well on more.
 LEAST_ROW = 1.5  # In kernels. Shorter rows, laid end to end, would be mostly padding.
 
 
@@ -32,15 +34,18 @@ def convolve(
     fused: FusedOps = NO_FUSED_OPS,
 ) -> jax.Array:
     """Cross-correlates (batch, *positions, in) with (*taps, in / groups, out)."""
-    may_be_native = is_forward_only() and current_target() == "cpu" and x.dtype == jnp.float32
-    if may_be_native and native.is_usable() and strides == (1,) and groups == 1:
+    if native.takes(x) and strides == (1,) and groups == 1:
         sweep = Sweep(x.shape[1], len(kernel), 1, dilation, padding[0])
-        if len(x) * sweep.outputs * kernel.size >= WORTH_NUMBA:
-            from vocoder_tpu.kernels.native import forward, plan  # Late, as Numba loads slowly.
+        work = len(x) * sweep.outputs * kernel.size
+        if is_forward_only() and work >= WORTH_NUMBA:
+            from vocoder_tpu.kernels.native import forward  # Late, as Numba loads slowly.
 
-            return forward.native(
-                x, kernel, fused, plan.best_plan(sweep, len(x), *kernel.shape[1:])
-            )
+            return forward.native(x, kernel, fused, sweep)
+        if work >= SMALL and all(channels in NUMBA_TRAINS for channels in kernel.shape[1:]):
+            from vocoder_tpu.kernels.native import gradient
+
+            form = functools.partial(on_cpu, sweep=sweep, groups=1, outer_padding=())
+            return fused.after(gradient.unstrided(fused.before(x), kernel, padding, dilation, form))
     return fused.after(in_xla(fused.before(x), kernel, strides, padding, dilation, groups))
 
 
@@ -87,10 +92,10 @@ def on_cpu(
         return im2col(x, kernel, sweep)
     fold = max(CPU_LANES // max(features, inputs // 4), 1)
     tiles_pay = fold == 1 and sweep.stride > 1 and sweep.outputs >= LEAST_ROW * sweep.taps
-    if x.ndim == 4 and x.dtype == jnp.float32 and tiles_pay and native.is_usable():
-        from vocoder_tpu.kernels.native import images  # Late, as Numba loads slowly.
+    if x.ndim == 4 and tiles_pay and native.takes(x):
+        from vocoder_tpu.kernels.native import gradient  # Late, as Numba loads slowly.
 
-        return folded(x, kernel, sweep, fold, outer_padding, images.unstrided)
+        return folded(x, kernel, sweep, fold, outer_padding, gradient.on_images)
     if fold > 1 or sweep.stride > 1:
         return folded(x, kernel, sweep, fold, outer_padding)
     ones = (1,) * len(outer_padding)

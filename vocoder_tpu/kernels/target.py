@@ -12,7 +12,7 @@ Target = Literal["cpu", "gpu", "tpu", "portable"]
 
 # Unlike a context variable, this is part of the key of JAX's caches of traces.
 _override = jax.make_user_context(default_value=None)
-_forward_only = jax.make_user_context(default_value=False)
+_use = jax.make_user_context(default_value="training")
 
 
 @contextmanager
@@ -35,12 +35,19 @@ def true_precision(dtype: DTypeLike) -> AbstractContextManager[Any]:
     return jax.default_matmul_precision("highest") if rounds else nullcontext()
 
 
-@contextmanager
-def forward_only() -> Iterator[None]:
+def forward_only() -> AbstractContextManager[Any]:
     """Promises that the trace is run on one device of this process, and never differentiated."""
-    with _forward_only(True):
-        yield
+    return _use("forward")
+
+
+def pure_jax() -> AbstractContextManager[Any]:
+    """For a trace that its caller may map, shard or export, and so must call nothing of ours."""
+    return _use("any")
 
 
 def is_forward_only() -> bool:
-    return _forward_only.value
+    return _use.value == "forward"
+
+
+def is_pure_jax() -> bool:
+    return _use.value == "any"

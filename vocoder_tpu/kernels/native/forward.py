@@ -8,11 +8,17 @@ from jax.typing import ArrayLike
 from vocoder_tpu.kernels.fused import FusedOps
 from vocoder_tpu.kernels.native.handler import TARGET
 from vocoder_tpu.kernels.native.kernel import Plan
+from vocoder_tpu.kernels.native.plan import best_plan
+from vocoder_tpu.kernels.sweep import Sweep
 from vocoder_tpu.kernels.winograd_matrices import winograd_matrices
 
 
-def native(x: jax.Array, kernel: jax.Array, fused: FusedOps, plan: Plan) -> jax.Array:
+def native(x: jax.Array, kernel: jax.Array, fused: FusedOps, sweep: Sweep) -> jax.Array:
     """An unstrided layer in float32. It has no gradient."""
+    return by_plan(x, kernel, fused, best_plan(sweep, len(x), *kernel.shape[1:]))
+
+
+def by_plan(x: jax.Array, kernel: jax.Array, fused: FusedOps, plan: Plan) -> jax.Array:
     slope, inside, bias, skip = fused
     batch, taps, filling = len(x), plan.taps, (0, plan.width - plan.features)
     ends: tuple[ArrayLike, ArrayLike] = inside or (0, plan.length)
