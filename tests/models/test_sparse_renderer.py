@@ -44,34 +44,9 @@ def test_a_batch_gives_exactly_what_each_clip_gives_alone(monkeypatch):
         vocoder(random_mel(frames))
 
 
-@pytest.mark.parametrize(
-    ("density", "cores", "clips", "expected"),
-    [
-        (0.1, 2, 16, SparseRenderer),
-        (1, 2, 1, SparseRenderer),
-        (1, 2, 16, JaxRenderer),
-        (1, 64, 16, SparseRenderer),
-    ],
-)
-def test_a_cpu_scans_only_big_batches_of_dense_weights(
-    density, cores, clips, expected, monkeypatch
-):
-    used = set()
-    for kind in (JaxRenderer, SparseRenderer):
-
-        def render(self, carry, window):
-            assert type(carry) is type(self.start(1))
-            used.add(type(self))
-            return carry, np.zeros((len(window.mel), MODEL.mel_spec.hop_length))
-
-        monkeypatch.setattr(kind, "render", render)
-    monkeypatch.setattr(sparse_renderer, "usable_cores", lambda: cores)
-    list(Vocoder(MODEL, params_with(density)).many([random_mel(1)] * clips))
-    assert used == {expected}
-
-
-def test_an_accelerator_scans(monkeypatch):
+def test_only_an_accelerator_scans(monkeypatch):
     params = params_with(0.1)
+    assert type(choose_renderer(MODEL, params)) is SparseRenderer
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     assert type(choose_renderer(MODEL, params)) is JaxRenderer
 

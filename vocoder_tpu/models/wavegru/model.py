@@ -199,10 +199,9 @@ class WaveGru(VocoderModel):
         if jax.default_backend() != "cpu":
             return in_jax()
         # Imported late, so that nothing else waits for Numba.
-        from vocoder_tpu.models.wavegru.cpu_sampler import choose_cpu_sampler
+        from vocoder_tpu.models.wavegru.sparse_renderer import SparseRenderer
 
-        pruned = [params[name]["kernel"] for name in self.pruned_layers]
-        return choose_cpu_sampler(self, self.upsample_rates[-1], params, pruned, in_jax)
+        return SparseRenderer(self, self.upsample_rates[-1], params)
 
     def __post_init__(self) -> None:
         sizes = ("rnn_dim", "embed_dim", "dilations", "upsample_rates", "mel_std")
