@@ -4,6 +4,7 @@ A CPU or GPU runs an FFT. For a TPU, and in an export, it is a matrix product at
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,9 @@ from vocoder_tpu.audio.stft import POWER_FLOOR, exact_matmul, hann, pad_samples,
 from vocoder_tpu.kernels.target import current_target
 
 Parts = tuple[jax.Array, jax.Array]
+# Since 0.11, a large FFT on one of XLA's CPU threads waits for the others. If each has one, they
+# wait for ever. One of up to this many samples stays on its own thread.
+FFT_MAY_DEADLOCK, UNTHREADED_SAMPLES = jax.__version_info__ >= (0, 11), 32_767
 
 
 def rfft(x: jax.Array) -> Parts:
@@ -24,9 +28,9 @@ def rfft(x: jax.Array) -> Parts:
 
 
 def irfft(real: jax.Array, imaginary: jax.Array) -> jax.Array:
-    if current_target() in ("cpu", "gpu"):
-        return jnp.fft.irfft(jax.lax.complex(real, imaginary))
     size = 2 * (real.shape[-1] - 1)
+    if current_target() in ("cpu", "gpu"):
+        return _in_pieces(jnp.fft.irfft, jax.lax.complex(real, imaginary), size)
     of_real, of_imaginary = ((m * _multiplicity(size) / size).T for m in _forward_matrices(size))
     return exact_matmul(real, of_real) + exact_matmul(imaginary, of_imaginary)
 
@@ -52,9 +56,16 @@ def _multiplicity(size: int) -> np.ndarray:
     return np.pad(np.full(size // 2 - 1, 2, np.float32), 1, constant_values=1)
 
 
+def _in_pieces(transform: Callable[[jax.Array], jax.Array], x: jax.Array, size: int) -> jax.Array:
+    if not (FFT_MAY_DEADLOCK and current_target() == "cpu"):
+        return transform(x)
+    y = jax.lax.map(transform, x.reshape(-1, x.shape[-1]), batch_size=UNTHREADED_SAMPLES // size)
+    return y.reshape(*x.shape[:-1], y.shape[-1])
+
+
 @jax.custom_vjp
 def _by_fft(x: jax.Array) -> Parts:
-    spectrum = jnp.fft.rfft(x)
+    spectrum = _in_pieces(jnp.fft.rfft, x, x.shape[-1])
     return spectrum.real, spectrum.imag
 
 
