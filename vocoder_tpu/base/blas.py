@@ -5,14 +5,21 @@ the synthesis or the train step that follows.
 """
 
 import functools
+import os
 from typing import Any
 
 import numpy as np
-import threadpoolctl
+
+SET_ON_IMPORT = "KMP_DUPLICATE_LIB_OK"  # By threadpoolctl. We leave the environment as it was.
 
 
 @functools.cache
 def libraries() -> list[Any]:
+    was_set = SET_ON_IMPORT in os.environ
+    import threadpoolctl
+
+    if not was_set:
+        os.environ.pop(SET_ON_IMPORT, None)
     return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
 
 
