@@ -10,7 +10,7 @@ from vocoder_tpu.kernels.winograd_matrices import LONGEST_TOOM_COOK, count_produ
 
 # Costs are in the time of a multiply-add, and fitted to timings of the models' layers.
 PACKING = 30  # Writing and fetching a packed weight.
-FETCHING = 15  # Only fetching one.
+FETCHING = 15  # Only fetching one, taken to be half of that.
 BUTTERFLY = 5  # Taking one channel to or from one product.
 ITEM_FLOATS = 100_000  # An item's scratch space should fit a core's second-level cache.
 LEAST_ROWS = 24  # Each item reads the whole kernel, so it needs a few blocks of rows.
@@ -64,9 +64,9 @@ def make_plan(sweep: Sweep, batch: int, inputs: int, features: int, tile: int) -
 
 
 def cost(p: Plan, batch: int) -> float:
-    weights = (p.products or p.taps) * p.inputs * p.width
     if not p.tile:
-        return weights * (batch * p.outputs + FETCHING)
+        return p.taps * p.inputs * p.width * (batch * p.outputs + FETCHING)
+    weights = p.products * p.inputs * p.width
     whole, rest = divmod(p.outputs, p.item_outputs)
     rows = [round_up(ceil_div(n, p.run) * p.dilation, BLOCK_ROWS) for n in (p.item_outputs, rest)]
     each_row = weights + BUTTERFLY * p.products * (p.inputs + p.width)
