@@ -50,7 +50,9 @@ def test_the_wavegru_demo_reaches_full_sparsity():
 def test_every_variant_builds(name):
     for variant in run_file(name)["VARIANTS"]:
         config = load_config(f"{name}:{variant}")
-        assert build_task(config, jnp.float32).model.mel_spec.hop_length == config.mel.hop_length
+        task = build_task(config, jnp.float32)
+        assert task.model.mel_spec.hop_length == config.mel.hop_length
+        assert task.slice_shape.frames > 0
         assert flatten(config.finetune).keys() == flatten(config.from_scratch).keys()
 
 
@@ -154,4 +156,5 @@ def test_help_imports_nothing_heavy(name):
     arguments = [sys.executable, "-X", "importtime", "-m", "vocoder_tpu", name, "--help"]
     result = subprocess.run(arguments, capture_output=True, text=True, check=True)
     assert result.stdout.startswith(f"usage: vocoder-tpu {name}")
+    assert "argparse" in result.stderr and (name != "train" or "--workdir" in result.stdout)
     assert not any(heavy in result.stderr for heavy in ("jax", "numpy", "fsspec", "absl"))

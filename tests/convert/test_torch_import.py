@@ -184,6 +184,16 @@ def test_a_truncated_file_is_refused(kept, zipped, state, tmp_path):
         import_checkpoint(path)
 
 
+def test_code_in_the_pickle_is_refused_and_does_not_run(state, tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    with pytest.raises(Refusal, match=r"holds code \(posix.mkdir"):
+        import_checkpoint(save(tmp_path, {"generator": state, "x": MakesAFolder()}, SMALL))
+    assert not (tmp_path / "ran").exists()
+
+
 def test_a_linked_checkpoint_uses_the_config_beside_the_link(state, tmp_path):
     (tmp_path / "blobs").mkdir()
     save(tmp_path, state, SMALL).rename(tmp_path / "blobs/0")
